@@ -1,0 +1,1 @@
+//! The policy in force, slots, live statements and the watchdog.

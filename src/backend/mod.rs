@@ -1,0 +1,1 @@
+//! Dialling the server, and the control connection.

@@ -1,0 +1,1 @@
+//! The resource-group tree, its selectors and its scheduler.

@@ -1,0 +1,15 @@
+//! Workload management for MySQL and MariaDB, as a proxy.
+
+pub mod admission;
+pub mod backend;
+pub mod config;
+pub mod groups;
+pub mod ops;
+pub mod rules;
+pub mod session;
+pub mod sql;
+pub mod store;
+pub mod telemetry;
+pub mod wire;
+pub mod wlm;
+pub mod workload;

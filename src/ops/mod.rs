@@ -1,0 +1,1 @@
+//! Console socket, HTTP, dashboard and signals.

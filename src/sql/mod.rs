@@ -1,0 +1,1 @@
+//! Bytes of SQL to statements, pattern, class, kind, tables and hints.

@@ -1,0 +1,1 @@
+//! Rules, groups, history and events on disk.

@@ -1,0 +1,1 @@
+//! Counters, histograms and the ring of recent events.

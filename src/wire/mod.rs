@@ -1,0 +1,1 @@
+//! MySQL packets, without I/O.

@@ -1,0 +1,1 @@
+//! Bounded history per pattern, and all that is known of one statement.
