@@ -1,0 +1,121 @@
+//! All that decides how a server reads the bytes of a session's SQL.
+
+use super::{Change, Charset, Effect};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flavor {
+    MySql,
+    MariaDb,
+}
+
+/// The default is a recent MySQL with utf8mb4 and its default `sql_mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dialect {
+    flavor: Flavor,
+    /// As executable comments write it: 8.0.36 is 80036.
+    version: u32,
+    // `None` after a SET whose value only the server knows.
+    pub(super) charset: Option<Charset>,
+    pub(super) ansi_quotes: Option<bool>,
+    pub(super) no_backslash_escapes: Option<bool>,
+}
+
+impl Default for Dialect {
+    fn default() -> Self {
+        Self {
+            flavor: Flavor::MySql,
+            version: 90600,
+            charset: Some(Charset::AsciiSafe),
+            ansi_quotes: Some(false),
+            no_backslash_escapes: Some(false),
+        }
+    }
+}
+
+impl Dialect {
+    /// From the version text of a greeting, such as `8.4.3` or `5.5.5-10.11.6-MariaDB-log`.
+    pub fn of_server(greeting_version: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(greeting_version).to_ascii_lowercase();
+        // MariaDB 10 poses as 5.5.5 for old replicas, even where its own name is configured away.
+        let (flavor, text) = match text.strip_prefix("5.5.5-") {
+            Some(rest) => (Flavor::MariaDb, rest),
+            None if text.contains("mariadb") => (Flavor::MariaDb, &*text),
+            None => (Flavor::MySql, &*text),
+        };
+        let mut parts = text.split(|c: char| !c.is_ascii_digit());
+        let mut part = || parts.next().and_then(|part| part.parse::<u8>().ok());
+        let version = [part(), part(), part()].into_iter().fold(0, |sum, part| {
+            sum * 100 + u32::from(part.unwrap_or(0).min(99))
+        });
+        Self {
+            flavor,
+            version,
+            ..Self::default()
+        }
+    }
+
+    pub fn flavor(self) -> Flavor {
+        self.flavor
+    }
+
+    /// From the collation id of a login or a change of user.
+    pub fn set_collation(&mut self, id: u16) {
+        self.charset = Some(Charset::of_collation(id));
+    }
+
+    pub fn set_charset(&mut self, name: &str) {
+        self.charset = Some(Charset::named(name.as_bytes()));
+    }
+
+    pub fn set_sql_mode(&mut self, mode: &str) {
+        let (ansi_quotes, no_backslash_escapes) = quoting_of(mode.as_bytes());
+        self.set_ansi_quotes(ansi_quotes);
+        self.set_no_backslash_escapes(no_backslash_escapes);
+    }
+
+    /// Only MariaDB reports this in its status flags.
+    pub fn set_ansi_quotes(&mut self, on: bool) {
+        self.ansi_quotes = Some(on);
+    }
+
+    pub fn set_no_backslash_escapes(&mut self, on: bool) {
+        self.no_backslash_escapes = Some(on);
+    }
+
+    /// Takes in the effect of a statement that has succeeded.
+    pub fn follow(&mut self, effect: &Effect) {
+        fn apply<T>(known: &mut Option<T>, change: Change<T>) {
+            match change {
+                Change::Keep => {}
+                Change::To(value) => *known = Some(value),
+                Change::Unknown => *known = None,
+            }
+        }
+        if let Effect::Set(change) = effect {
+            apply(&mut self.charset, change.charset);
+            apply(&mut self.ansi_quotes, change.ansi_quotes);
+            apply(&mut self.no_backslash_escapes, change.no_backslash_escapes);
+        }
+    }
+}
+
+/// Whether an `sql_mode` list turns on `ANSI_QUOTES`, and whether `NO_BACKSLASH_ESCAPES`.
+pub(super) fn quoting_of(mode: &[u8]) -> (bool, bool) {
+    const IMPLY_ANSI_QUOTES: [&str; 7] = [
+        "ANSI_QUOTES",
+        "ANSI",
+        "DB2",
+        "MAXDB",
+        "MSSQL",
+        "ORACLE",
+        "POSTGRESQL",
+    ];
+    let has = |name: &str| {
+        mode.split(|&byte| byte == b',')
+            .any(|item| item.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+    };
+    (
+        IMPLY_ANSI_QUOTES.into_iter().any(has),
+        has("NO_BACKSLASH_ESCAPES"),
+    )
+}
