@@ -1,1 +1,23 @@
-//! MySQL packets, without I/O.
+//! MySQL packets: frames, the handshake, commands, following a reply to its end, and writing
+//! our own replies. No I/O.
+
+pub mod answer;
+mod capabilities;
+mod command;
+mod cursor;
+pub mod frame;
+mod greeting;
+mod login;
+mod outcome;
+mod reply;
+
+pub use capabilities::{Capabilities, Status};
+pub use command::{Command, StatementId};
+pub use cursor::{Cursor, Malformed};
+pub use greeting::Greeting;
+pub use login::{AuthStep, Login, Plugin};
+pub use outcome::{ServerError, ok_status};
+pub use reply::{Ending, Finished, Reply, Shape, Step};
+
+#[cfg(test)]
+mod tests;

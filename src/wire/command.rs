@@ -1,0 +1,152 @@
+//! What a client's packet asks for.
+
+use mysql_common::constants::ColumnType;
+
+use super::{Capabilities, Cursor, Malformed, Shape};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StatementId(pub u32);
+
+impl StatementId {
+    /// To MariaDB, the statement that was prepared last.
+    pub const LAST: Self = Self(u32::MAX);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command<'a> {
+    Query(&'a [u8]),
+    Prepare(&'a [u8]),
+    /// MariaDB's bulk execute too.
+    Execute {
+        id: StatementId,
+        cursor: bool,
+    },
+    LongData(StatementId),
+    ResetStatement(StatementId),
+    Fetch(StatementId),
+    Close(StatementId),
+    UseDatabase(&'a [u8]),
+    ChangeUser,
+    ResetConnection,
+    Quit,
+    /// Changes nothing that the proxy tracks, and is answered in this shape.
+    Other(Shape),
+    Unknown(u8),
+}
+
+impl<'a> Command<'a> {
+    pub const QUIT: &'static [u8] = &[0x01];
+    pub const PING: &'static [u8] = &[0x0E];
+
+    pub fn query(sql: &str) -> Vec<u8> {
+        [&[0x03], sql.as_bytes()].concat()
+    }
+
+    pub fn reset_statement(id: StatementId) -> Vec<u8> {
+        [&[0x1A], &id.0.to_le_bytes()[..]].concat()
+    }
+
+    /// Whether a client's packet acknowledges a semi-synchronous binlog event.
+    pub fn is_binlog_ack(payload: &[u8]) -> bool {
+        payload.first() == Some(&0xEF)
+    }
+
+    pub fn parse(payload: &'a [u8], capabilities: Capabilities) -> Result<Self, Malformed> {
+        let mut cursor = Cursor::new(payload, "command packet");
+        Ok(match cursor.u8()? {
+            0x01 => Self::Quit,
+            0x02 => Self::UseDatabase(cursor.rest()),
+            0x03 => {
+                if capabilities.contains(Capabilities::QUERY_ATTRIBUTES) {
+                    skip_attributes(&mut cursor)?;
+                }
+                Self::Query(cursor.rest())
+            }
+            0x11 => Self::ChangeUser,
+            0x16 => Self::Prepare(cursor.rest()),
+            0x17 => {
+                let id = StatementId(cursor.u32()?);
+                Self::Execute {
+                    id,
+                    cursor: cursor.u8()? & 0x07 != 0,
+                }
+            }
+            0xFA => Self::Execute {
+                id: StatementId(cursor.u32()?),
+                cursor: false,
+            },
+            0x18 => Self::LongData(StatementId(cursor.u32()?)),
+            0x19 => Self::Close(StatementId(cursor.u32()?)),
+            0x1A => Self::ResetStatement(StatementId(cursor.u32()?)),
+            0x1C => Self::Fetch(StatementId(cursor.u32()?)),
+            0x1F => Self::ResetConnection,
+            // Field list.
+            0x04 => Self::Other(Shape::Rows),
+            // Process list.
+            0x0A => Self::Other(Shape::Results { cursor: false }),
+            // Statistics.
+            0x09 => Self::Other(Shape::Text),
+            // Binlog dump, by position and by GTID.
+            0x12 | 0x1E => Self::Other(Shape::Binlog),
+            // Refresh, shutdown, kill, debug, ping, register replica, set option.
+            0x07 | 0x08 | 0x0C | 0x0D | 0x0E | 0x15 | 0x1B => {
+                Self::Other(Shape::Results { cursor: false })
+            }
+            other => Self::Unknown(other),
+        })
+    }
+}
+
+/// Steps over the query attributes before the SQL, which are typed like statement parameters.
+fn skip_attributes(cursor: &mut Cursor<'_>) -> Result<(), Malformed> {
+    let count = usize::try_from(cursor.length()?).map_err(|_| cursor.malformed())?;
+    let _sets = cursor.length()?;
+    if count == 0 {
+        return Ok(());
+    }
+    let nulls = cursor.bytes(count.div_ceil(8))?;
+    if cursor.u8()? != 1 {
+        return Err(cursor.malformed());
+    }
+    let mut types = cursor.clone();
+    for _ in 0..count {
+        cursor.u16()?;
+        cursor.string()?;
+    }
+    for index in 0..count {
+        let kind = ColumnType::try_from(types.u16()? as u8).map_err(|_| types.malformed())?;
+        types.string()?;
+        if nulls[index / 8] >> (index % 8) & 1 == 0 {
+            skip_value(cursor, kind)?;
+        }
+    }
+    Ok(())
+}
+
+/// Only types whose width is beyond doubt are accepted: to disagree with the server on where
+/// the SQL starts would be to judge other text than it runs.
+fn skip_value(cursor: &mut Cursor<'_>, kind: ColumnType) -> Result<(), Malformed> {
+    use ColumnType::*;
+    match kind {
+        MYSQL_TYPE_TINY => cursor.bytes(1),
+        MYSQL_TYPE_SHORT => cursor.bytes(2),
+        MYSQL_TYPE_LONG | MYSQL_TYPE_FLOAT => cursor.bytes(4),
+        MYSQL_TYPE_LONGLONG | MYSQL_TYPE_DOUBLE => cursor.bytes(8),
+        MYSQL_TYPE_DATE
+        | MYSQL_TYPE_TIME
+        | MYSQL_TYPE_DATETIME
+        | MYSQL_TYPE_TIMESTAMP
+        | MYSQL_TYPE_DECIMAL
+        | MYSQL_TYPE_NEWDECIMAL
+        | MYSQL_TYPE_VARCHAR
+        | MYSQL_TYPE_VAR_STRING
+        | MYSQL_TYPE_STRING
+        | MYSQL_TYPE_JSON
+        | MYSQL_TYPE_TINY_BLOB
+        | MYSQL_TYPE_MEDIUM_BLOB
+        | MYSQL_TYPE_LONG_BLOB
+        | MYSQL_TYPE_BLOB => cursor.string(),
+        _ => Err(Malformed("query attribute: its type is not supported")),
+    }
+    .map(drop)
+}

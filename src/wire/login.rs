@@ -1,0 +1,232 @@
+//! The client's request to log in or change user, and the server's steps in answering it.
+
+use std::ops::Range;
+
+use super::{Capabilities, Cursor, Malformed};
+
+/// Flags, packet size, collation and reserved space. Sent alone, they ask for TLS.
+const PREAMBLE: usize = 32;
+
+/// The login methods that the proxy must tell apart; all others are relayed blindly.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Plugin {
+    CachingSha2,
+    Sha256,
+    /// Sends the password as it is, whatever the transport.
+    ClearText,
+    Ed25519,
+    Other,
+}
+
+impl Plugin {
+    fn named(name: &[u8]) -> Self {
+        match name {
+            b"caching_sha2_password" => Self::CachingSha2,
+            b"sha256_password" => Self::Sha256,
+            b"mysql_clear_password" | b"dialog" => Self::ClearText,
+            b"client_ed25519" => Self::Ed25519,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// A handshake response or a COM_CHANGE_USER.
+#[derive(Debug, Clone)]
+pub struct Login<'a> {
+    /// What the client asked for, of what it was offered.
+    pub capabilities: Capabilities,
+    pub user: &'a [u8],
+    pub database: &'a [u8],
+    pub collation: Option<u16>,
+    pub plugin: Plugin,
+    payload: &'a [u8],
+    /// The proof of the password, with its length.
+    proof: Range<usize>,
+    plugin_name: Range<usize>,
+    attributes: &'a [u8],
+}
+
+impl<'a> Login<'a> {
+    pub fn asks_for_tls(payload: &[u8]) -> bool {
+        let flags = Cursor::new(payload, "login").u16().unwrap_or(0);
+        Capabilities::from_bits_truncate(flags.into()).contains(Capabilities::SSL)
+    }
+
+    pub fn parse(payload: &'a [u8], offered: Capabilities) -> Result<Self, Malformed> {
+        let mut cursor = Cursor::new(payload, "login packet");
+        let basic = cursor.u32()?;
+        let required = Capabilities::PROTOCOL_41 | Capabilities::SECURE_CONNECTION;
+        if !Capabilities::from_words(basic, 0).contains(required) {
+            return Err(Malformed(
+                "login packet: the client's protocol is older than MySQL 4.1",
+            ));
+        }
+        let _max_packet = cursor.u32()?;
+        let collation = cursor.u8()?;
+        cursor.bytes(19)?;
+        // MYSQL is the one flag that says who the client is rather than what it wants.
+        let capabilities =
+            Capabilities::from_words(basic, cursor.u32()?) & (offered | Capabilities::MYSQL);
+
+        let user = cursor.c_string();
+        let proof_at = cursor.position();
+        if capabilities.contains(Capabilities::LENGTH_ENCODED_AUTH) {
+            cursor.string()?;
+        } else {
+            cursor.short_string()?;
+        }
+        let proof = proof_at..cursor.position();
+        let database = match capabilities.contains(Capabilities::CONNECT_WITH_DB) {
+            true => cursor.c_string(),
+            false => &[],
+        };
+        Ok(Self::with_tail(
+            payload,
+            cursor,
+            capabilities,
+            user,
+            proof,
+            database,
+            Some(collation.into()),
+        ))
+    }
+
+    pub fn parse_change_user(
+        payload: &'a [u8],
+        capabilities: Capabilities,
+    ) -> Result<Self, Malformed> {
+        let mut cursor = Cursor::new(payload, "change-user packet");
+        cursor.u8()?;
+        let user = cursor.c_string();
+        let proof_at = cursor.position();
+        cursor.short_string()?;
+        let proof = proof_at..cursor.position();
+        let database = cursor.c_string();
+        let collation = cursor.u16().ok();
+        Ok(Self::with_tail(
+            payload,
+            cursor,
+            capabilities,
+            user,
+            proof,
+            database,
+            collation,
+        ))
+    }
+
+    /// Both packets end alike, and clients leave any of that end out.
+    fn with_tail(
+        payload: &'a [u8],
+        mut cursor: Cursor<'a>,
+        capabilities: Capabilities,
+        user: &'a [u8],
+        proof: Range<usize>,
+        database: &'a [u8],
+        collation: Option<u16>,
+    ) -> Self {
+        let name_at = cursor.position();
+        let name = match capabilities.contains(Capabilities::PLUGIN_AUTH) {
+            true => cursor.c_string(),
+            false => &[],
+        };
+        let attributes = match capabilities.contains(Capabilities::CONNECT_ATTRS) {
+            true => cursor.string().unwrap_or_default(),
+            false => &[],
+        };
+        // The servers drop quotes around a name, so rules must too.
+        let user = match user {
+            [b'\'', name @ .., b'\''] => name,
+            name => name,
+        };
+        let plugin_name = name_at..name_at + name.len();
+        let plugin = Plugin::named(name);
+        Self {
+            capabilities,
+            user,
+            database,
+            collation,
+            plugin,
+            payload,
+            proof,
+            plugin_name,
+            attributes,
+        }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
+        let mut cursor = Cursor::new(self.attributes, "connection attributes");
+        std::iter::from_fn(|| Some((cursor.string().ok()?, cursor.string().ok()?)))
+            .find_map(|(key, value)| (key == name.as_bytes()).then_some(value))
+    }
+
+    /// The packet without its proof and naming no real plugin, so that the server asks again.
+    pub fn without_proof(&self) -> Vec<u8> {
+        [
+            &self.payload[..self.proof.start],
+            &[0],
+            &self.payload[self.proof.end..self.plugin_name.start],
+            b"wlm_ask_again",
+            &self.payload[self.plugin_name.end..],
+        ]
+        .concat()
+    }
+
+    /// Overwrites the flags of a handshake response that [`Login::parse`] accepted, and returns
+    /// its preamble.
+    pub fn set_capabilities(payload: &mut [u8], capabilities: Capabilities) -> &[u8] {
+        payload[..4].copy_from_slice(&capabilities.basic());
+        payload[PREAMBLE - 4..PREAMBLE].copy_from_slice(&capabilities.extended());
+        &payload[..PREAMBLE]
+    }
+
+    /// A well-formed handshake response for `user`, with no password.
+    pub fn placeholder(user: &str) -> Vec<u8> {
+        let mut payload = vec![0; PREAMBLE];
+        let flags = Capabilities::MYSQL
+            | Capabilities::PROTOCOL_41
+            | Capabilities::SECURE_CONNECTION
+            | Capabilities::PLUGIN_AUTH;
+        Self::set_capabilities(&mut payload, flags);
+        payload[8] = super::answer::UTF8MB4 as u8;
+        payload.extend_from_slice(user.as_bytes());
+        payload.extend_from_slice(b"\0\0mysql_native_password\0");
+        payload
+    }
+}
+
+/// A packet from the server during a login.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AuthStep<'a> {
+    Accepted,
+    Denied,
+    /// Start again with this plugin, or go on to the next factor.
+    Switch {
+        plugin: Plugin,
+        nonce: &'a [u8],
+    },
+    /// The plugin's own data.
+    More(&'a [u8]),
+}
+
+impl<'a> AuthStep<'a> {
+    pub fn parse(payload: &'a [u8], capabilities: Capabilities) -> Self {
+        let switch = |rest| {
+            let mut cursor = Cursor::new(rest, "auth switch");
+            let plugin = Plugin::named(cursor.c_string());
+            let nonce = cursor.rest();
+            Self::Switch {
+                plugin,
+                nonce: nonce.strip_suffix(&[0]).unwrap_or(nonce),
+            }
+        };
+        match payload {
+            [0x00, ..] => Self::Accepted,
+            [0xFF, ..] => Self::Denied,
+            [0xFE, rest @ ..] => switch(rest),
+            [0x02, rest @ ..] if capabilities.contains(Capabilities::MULTI_FACTOR_AUTH) => {
+                switch(rest)
+            }
+            [0x01, data @ ..] | data => Self::More(data),
+        }
+    }
+}
