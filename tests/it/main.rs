@@ -1,0 +1,8 @@
+//! Tests of the real binary in front of real servers. They are one program, so that they link once
+//! and share their servers.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[macro_use]
+mod support;
+
+mod fixtures;

@@ -1,0 +1,65 @@
+//! Turns an async function into one test per server.
+
+use std::time::Duration;
+
+use super::{Db, Flavor};
+
+/// A test that hangs fails under its own name instead of stalling the suite.
+const TEST_DEADLINE: Duration = Duration::from_secs(240);
+
+/// What a test function can ask for.
+pub trait Fixture {
+    async fn on(flavor: Flavor) -> Self;
+}
+
+impl Fixture for Flavor {
+    async fn on(flavor: Flavor) -> Self {
+        flavor
+    }
+}
+
+impl Fixture for Db {
+    async fn on(flavor: Flavor) -> Self {
+        Db::shared(flavor).await
+    }
+}
+
+pub fn run_test<F: Fixture>(flavor: Flavor, test: impl AsyncFnOnce(F)) {
+    if flavor == Flavor::MySql && !flavor.is_installed() {
+        return;
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let test = async { test(F::on(flavor).await).await };
+        tokio::time::timeout(TEST_DEADLINE, test)
+            .await
+            .expect("the test hung");
+    });
+}
+
+macro_rules! test_on {
+    ($test:ident: $($name:ident = $flavor:ident),+) => {
+        mod $test {
+            $(#[test]
+            fn $name() {
+                $crate::support::run_test($crate::support::Flavor::$flavor, super::$test);
+            })+
+        }
+    };
+}
+
+macro_rules! on_each_server {
+    ($($test:ident),+ $(,)?) => { $(test_on!($test: mariadb = MariaDb, mysql = MySql);)+ };
+}
+
+macro_rules! on_mariadb {
+    ($($test:ident),+ $(,)?) => { $(test_on!($test: mariadb = MariaDb);)+ };
+}
+
+macro_rules! on_mysql {
+    ($($test:ident),+ $(,)?) => { $(test_on!($test: mysql = MySql);)+ };
+}

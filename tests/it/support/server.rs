@@ -1,0 +1,204 @@
+//! A real MariaDB or MySQL, run by `tests/sandbox/server.sh`.
+
+use std::env;
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use mysql_async::{Conn, OptsBuilder};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use super::{Certificates, Process, User, free_port, scratch};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sandbox/server.sh");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    MariaDb,
+    MySql,
+}
+
+impl Flavor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MariaDb => "mariadb",
+            Self::MySql => "mysql",
+        }
+    }
+
+    /// The flavors whose programs are here; for running a test from both CLIs.
+    pub fn installed() -> impl Iterator<Item = Self> {
+        [Self::MariaDb, Self::MySql]
+            .into_iter()
+            .filter(|flavor| flavor.is_installed())
+    }
+
+    pub fn is_installed(self) -> bool {
+        self.directory().is_some()
+    }
+
+    /// The CLI for `""`, and otherwise a tool such as `dump` or `admin`.
+    pub fn tool(self, tool: &str) -> PathBuf {
+        match (self, tool) {
+            (Self::MariaDb, "") => "mariadb".into(),
+            (Self::MariaDb, _) => format!("mariadb-{tool}").into(),
+            (Self::MySql, _) => {
+                // MariaDB's tools answer to these names too, so PATH is not asked. Packages put the
+                // server in sbin and the tools in bin.
+                let server = self.directory().expect("MySQL is not installed");
+                server.with_file_name("bin").join(format!("mysql{tool}"))
+            }
+        }
+    }
+
+    fn directory(self) -> Option<&'static Path> {
+        static FOUND: [OnceLock<Option<PathBuf>>; 2] = [const { OnceLock::new() }; 2];
+        let found = FOUND[self as usize].get_or_init(|| {
+            let output = Command::new(SCRIPT).arg(self.name()).output().unwrap();
+            if output.status.success() {
+                return Some(String::from_utf8(output.stdout).unwrap().trim_end().into());
+            }
+            let variable = format!("WLM_TEST_{}", self.name().to_uppercase());
+            let missing = format!("{self:?} is neither on PATH nor in ${variable}");
+            assert!(env::var("CI").as_deref() != Ok("true"), "{missing}");
+            // Not eprintln, which the test runner would swallow.
+            let mut stderr = std::io::stderr();
+            writeln!(stderr, "{missing}: its tests do not run").unwrap();
+            None
+        });
+        found.as_deref()
+    }
+}
+
+/// It offers TLS with `certificates`, and is killed when dropped.
+pub struct Server {
+    pub flavor: Flavor,
+    pub address: SocketAddr,
+    pub certificates: Certificates,
+    flags: Vec<String>,
+    process: Mutex<Option<Process>>,
+    shared: bool,
+    dir: TempDir,
+}
+
+impl Server {
+    /// The one server of this flavor that tests share, started on first use.
+    pub async fn shared(flavor: Flavor) -> Arc<Self> {
+        static SHARED: [OnceCell<Arc<Server>>; 2] = [const { OnceCell::const_new() }; 2];
+        let start = async || {
+            // With a binary log, for replication clients, and with every login plugin.
+            let mut flags = vec!["--log-bin=binlog", "--server-id=1", "--sync-binlog=0"];
+            flags.push("--log-bin-trust-function-creators=1");
+            flags.push(match flavor {
+                Flavor::MariaDb => "--plugin-load-add=auth_ed25519",
+                Flavor::MySql => "--loose-mysql-native-password=ON",
+            });
+            let server = Self::start(flavor, &flags).await;
+            Arc::new(Self {
+                shared: true,
+                ..server
+            })
+        };
+        SHARED[flavor as usize].get_or_init(start).await.clone()
+    }
+
+    /// A server of the caller's own. `flags` go to it last, so they override the script's.
+    pub async fn start(flavor: Flavor, flags: &[&str]) -> Self {
+        let certificates = Certificates::generate();
+        let tls = [
+            ("ca", &certificates.ca),
+            ("cert", &certificates.cert),
+            ("key", &certificates.key),
+        ]
+        .map(|(name, path)| format!("--ssl-{name}={}", path.display()));
+        let server = Self {
+            flavor,
+            address: (Ipv4Addr::LOCALHOST, free_port()).into(),
+            certificates,
+            flags: tls
+                .into_iter()
+                .chain(flags.iter().map(|&flag| flag.into()))
+                .collect(),
+            process: Mutex::new(None),
+            shared: false,
+            dir: scratch(),
+        };
+        server.restart().await;
+        server
+    }
+
+    /// Starts the server again on the same port and data, killing it first if it runs.
+    pub async fn restart(&self) {
+        self.kill();
+        assert!(
+            self.flavor.is_installed(),
+            "{:?} is not installed",
+            self.flavor
+        );
+        let process = Process::spawn(
+            Command::new(SCRIPT)
+                .arg(self.flavor.name())
+                .arg(self.dir.path())
+                .arg(self.address.port().to_string())
+                .args(&self.flags),
+        );
+        let ready = process.try_logged("ready for connections").await;
+        assert!(
+            ready.is_some(),
+            "the server did not start:\n{}",
+            process.log()
+        );
+        *self.process.lock() = Some(process);
+    }
+
+    pub fn kill(&self) {
+        assert!(
+            !self.shared,
+            "other tests use this server: take Db::private"
+        );
+        self.process.lock().take();
+    }
+
+    /// `STOP` freezes the server and `CONT` thaws it.
+    pub fn signal(&self, name: &str) {
+        assert!(
+            !self.shared,
+            "other tests use this server: take Db::private"
+        );
+        self.process.lock().as_ref().unwrap().signal(name);
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.dir.path().join("server.sock")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+
+    /// The account that has just the grants which the proxy needs.
+    pub fn control(&self) -> User {
+        User::new("wlm", "wlm-secret")
+    }
+
+    /// An account that may do anything, from any host.
+    pub fn dba(&self) -> User {
+        User::new("dba", "dba-secret")
+    }
+
+    /// A `--backend` URL with `control` as the control account.
+    pub fn url(&self, control: &User) -> String {
+        format!("mysql://{control}:{}@{}", control.password, self.address)
+    }
+
+    pub async fn root(&self) -> Conn {
+        let opts = OptsBuilder::default()
+            .user(Some("root"))
+            .socket(self.socket().to_str());
+        Conn::new(opts).await.unwrap()
+    }
+}
