@@ -1,1 +1,3 @@
 //! One client: login, command loop, relay.
+
+pub mod certificate;

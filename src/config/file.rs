@@ -1,0 +1,95 @@
+//! The TOML file, as written.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::{ClientTls, Error, Limits, LogFormat, Secret, units};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub backend: Option<String>,
+    /// Comes from the environment alone.
+    #[serde(skip)]
+    pub backend_password: Option<Secret>,
+    pub backend_password_file: Option<PathBuf>,
+    #[serde(deserialize_with = "units::some_size")]
+    pub backend_memory: Option<u64>,
+    pub cancel_statement: Option<String>,
+    pub send_proxy_header: bool,
+    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "units::networks")]
+    pub trusted_proxies: Vec<IpNet>,
+    pub proxied_accounts: Vec<String>,
+    pub data_dir: Option<PathBuf>,
+    pub groups: Option<PathBuf>,
+    pub admins: Vec<String>,
+    pub console: Option<PathBuf>,
+    pub http: Option<SocketAddr>,
+    pub http_hosts: Vec<String>,
+    pub threads: Option<NonZeroU16>,
+    pub time_zone: Option<String>,
+    #[serde(deserialize_with = "units::some_duration")]
+    pub shutdown_grace: Option<Duration>,
+    pub log_format: Option<LogFormat>,
+    pub log_level: Option<String>,
+    pub tls: ClientTls,
+    /// A group's name to its members.
+    pub user_groups: BTreeMap<String, Vec<String>>,
+    pub limits: Limits,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::parse(&read_text(path)?, path)
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        // The parser's own rendering quotes the line, which may hold the password.
+        let mut file: Self = toml::from_str(text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let before = text.get(..offset).unwrap_or_default();
+            Error::Syntax {
+                path: path.to_owned(),
+                line: before.matches('\n').count() + 1,
+                column: before.chars().rev().take_while(|c| *c != '\n').count() + 1,
+                message: error.message().to_owned(),
+            }
+        })?;
+        file.anchor_paths(path.parent().unwrap_or(path));
+        Ok(file)
+    }
+
+    /// A relative path means the same wherever the proxy is started from.
+    fn anchor_paths(&mut self, directory: &Path) {
+        let paths = [
+            &mut self.backend_password_file,
+            &mut self.data_dir,
+            &mut self.groups,
+            &mut self.console,
+            &mut self.tls.cert,
+            &mut self.tls.key,
+        ];
+        for path in paths.into_iter().flatten() {
+            *path = directory.join(&*path);
+        }
+    }
+}
+
+/// Reads a text file, less the byte-order mark that some editors add.
+pub(super) fn read_text(path: &Path) -> Result<String, Error> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(cause) => Err(Error::Unreadable {
+            path: path.to_owned(),
+            cause,
+        }),
+    }
+}

@@ -1,0 +1,1 @@
+//! Settings from what people type.
