@@ -35,6 +35,7 @@
 //! | Connect | `proxy` and `db.direct()` are both an [`Endpoint`]: `connect(&user)`, `try_connect(&user)`, `opts(&user)`, `tls_opts(&user)`, `cli(flavor, &user)`, `tool(flavor, "dump", &user)`, `raw(&user)` |
 //! | Query | [`Sql`] on a connection: `run`, `rows`, `value`, `error`, `try_rows`, and `start` for a statement left running. `rows[0]["name"]` is a `str`. |
 //! | Send exact packets | [`Raw`], with [`Login`] for capabilities, TLS and attributes |
+//! | Do without an optional tool | `skip_without("chromium")`, then return |
 //! | Wait | `eventually("what", async \|\| condition)`, `eventually_some`, `within("what", future)` |
 //!
 //! Every process and file made here is gone when the test program ends, even by SIGKILL.
@@ -55,7 +56,7 @@ mod wait;
 pub use certificates::Certificates;
 pub use client::{Endpoint, User};
 pub use db::{Db, Gate};
-pub use each::run_test;
+pub use each::{run_test, skip_without};
 pub use mysql_async::prelude::Queryable;
 pub use mysql_async::{Conn, ServerError};
 pub use process::{Output, Process, free_port, run, run_with_input, scratch};

@@ -1,7 +1,5 @@
 //! A real MariaDB or MySQL, run by `tests/sandbox/server.sh`.
 
-use std::env;
-use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,7 +10,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::{Certificates, Process, User, free_port, scratch};
+use super::{Certificates, Process, User, free_port, scratch, skip_without};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sandbox/server.sh");
 
@@ -63,11 +61,7 @@ impl Flavor {
                 return Some(String::from_utf8(output.stdout).unwrap().trim_end().into());
             }
             let variable = format!("WLM_TEST_{}", self.name().to_uppercase());
-            let missing = format!("{self:?} is neither on PATH nor in ${variable}");
-            assert!(env::var("CI").as_deref() != Ok("true"), "{missing}");
-            // Not eprintln, which the test runner would swallow.
-            let mut stderr = std::io::stderr();
-            writeln!(stderr, "{missing}: its tests do not run").unwrap();
+            skip_without(&format!("{self:?}, on PATH or in ${variable}"));
             None
         });
         found.as_deref()

@@ -1,0 +1,36 @@
+# make run                      the proxy in front of a throwaway server with sample data
+# make run BACKEND=mysql://...  the proxy in front of your own server
+# make test [FILTER=name]       every test, on MariaDB, and on MySQL where that is installed
+# make lint                     rustfmt and clippy
+# make compat                   real clients and MariaDB's client suite, through the proxy
+# make bench                    the proxy's cost beside HAProxy's; docs/performance.md has the settings
+
+NEED := tests/sandbox/need.sh
+MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
+PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
+
+.PHONY: run build test lint compat bench
+
+run: export WLM_BACKEND = $(value BACKEND)
+run: build
+	@tests/sandbox/run.sh $(PROXY)
+
+build:
+	cargo build --release --locked
+
+# The tests mostly wait for servers, so more of them run at once than there are cores.
+test:
+	@$(NEED) $(MARIADB) mariadb-dump:mariadb-client
+	cargo test --locked --no-fail-fast -- --test-threads=6 $(FILTER)
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+
+compat:
+	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
+	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat::
+
+bench:
+	@$(NEED) $(MARIADB) sysbench:sysbench haproxy:haproxy
+	cargo bench --locked --bench relay
