@@ -5,4 +5,7 @@
 #[macro_use]
 mod support;
 
+mod compat;
 mod fixtures;
+mod login;
+mod relay;

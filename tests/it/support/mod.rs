@@ -31,11 +31,12 @@
 //! | Disturb a private server | `db.server`: `kill()`, `restart()`, `signal("STOP")`, `signal("CONT")` |
 //! | Describe a proxy | `db.proxy()` or `Launch::new(url)`, then `groups(json)`, `config(toml)`, `args([..])`, `env(k, v)`, `backend(url)`, `backend_options("ssl-mode=required")`, `http()`, `under(["prlimit", ..])` |
 //! | Run it | `start()`; `fail()` for one that must not start; `subcommand("check")`; `run(binary().args(..))` |
-//! | Drive it | [`Proxy`]: `wlm(text)`, `try_wlm(text)`, `console()`, `get(path)`, `log()`, `logged(text)`, `signal("HUP")`, `exited()`, `kill()`, `stop()`, `restart()`, `write_groups(json)`, `write_config(toml)`, `data_dir()`, `pid()` |
+//! | Drive it | [`Proxy`]: `wlm(text)`, `try_wlm(text)`, `console()`, `get(path)`, `log()`, `logged(text)`, `signal("HUP")`, `exited()`, `kill()`, `stop()`, `restart()`, `write_groups(json)`, `write_config(toml)`, `data_dir()`, `pid()`, `memory("VmRSS")` |
 //! | Connect | `proxy` and `db.direct()` are both an [`Endpoint`]: `connect(&user)`, `try_connect(&user)`, `opts(&user)`, `tls_opts(&user)`, `cli(flavor, &user)`, `tool(flavor, "dump", &user)`, `raw(&user)` |
 //! | Query | [`Sql`] on a connection: `run`, `rows`, `value`, `error`, `try_rows`, and `start` for a statement left running. `rows[0]["name"]` is a `str`. |
 //! | Send exact packets | [`Raw`], with [`Login`] for capabilities, TLS and attributes |
 //! | Do without an optional tool | `skip_without("chromium")`, then return |
+//! | See what the proxy sends the server | [`Tap`] |
 //! | Wait | `eventually("what", async \|\| condition)`, `eventually_some`, `within("what", future)` |
 //!
 //! Every process and file made here is gone when the test program ends, even by SIGKILL.
@@ -46,17 +47,20 @@ mod each;
 mod certificates;
 mod client;
 mod db;
+mod haproxy;
 mod process;
 mod proxy;
 pub mod raw;
 mod rows;
 mod server;
+mod tap;
 mod wait;
 
 pub use certificates::Certificates;
 pub use client::{Endpoint, User};
 pub use db::{Db, Gate};
 pub use each::{run_test, skip_without};
+pub use haproxy::HaProxy;
 pub use mysql_async::prelude::Queryable;
 pub use mysql_async::{Conn, ServerError};
 pub use process::{Output, Process, free_port, run, run_with_input, scratch};
@@ -64,4 +68,5 @@ pub use proxy::{Launch, Proxy, Response, binary};
 pub use raw::{Login, Packet, Raw};
 pub use rows::{Pending, Row, Rows, Sql, server_error};
 pub use server::{Flavor, Server};
+pub use tap::{Tap, Traffic};
 pub use wait::{eventually, eventually_some, within};

@@ -94,6 +94,13 @@ impl Process {
         self.child.lock().id()
     }
 
+    /// Bytes by a field of `/proc/PID/status`, such as `VmRSS` or its peak, `VmHWM`.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let mut words = status.split_once(field).unwrap().1.split_whitespace();
+        words.nth(1).unwrap().parse::<u64>().unwrap() * 1024
+    }
+
     /// What the program has written to stderr so far.
     pub fn log(&self) -> String {
         read_lossily(self.stderr.path())

@@ -285,6 +285,10 @@ impl Proxy {
         self.process.pid()
     }
 
+    pub fn memory(&self, field: &str) -> u64 {
+        self.process.memory(field)
+    }
+
     pub fn signal(&self, name: &str) {
         self.process.signal(name);
     }

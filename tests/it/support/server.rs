@@ -84,13 +84,10 @@ impl Server {
     pub async fn shared(flavor: Flavor) -> Arc<Self> {
         static SHARED: [OnceCell<Arc<Server>>; 2] = [const { OnceCell::const_new() }; 2];
         let start = async || {
-            // With a binary log, for replication clients, and with every login plugin.
+            // With a binary log, for replication clients.
             let mut flags = vec!["--log-bin=binlog", "--server-id=1", "--sync-binlog=0"];
             flags.push("--log-bin-trust-function-creators=1");
-            flags.push(match flavor {
-                Flavor::MariaDb => "--plugin-load-add=auth_ed25519",
-                Flavor::MySql => "--loose-mysql-native-password=ON",
-            });
+            flags.extend((flavor == Flavor::MariaDb).then_some("--plugin-load-add=auth_ed25519"));
             let server = Self::start(flavor, &flags).await;
             Arc::new(Self {
                 shared: true,

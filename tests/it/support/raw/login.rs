@@ -3,12 +3,12 @@
 use mysql_common::crypto;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 
-use super::{Caps, Command, Packet, Raw, length_encoded};
+use super::{Caps, Command, Extended, Packet, Raw, length_encoded};
 use crate::support::{Endpoint, User};
 
 const UTF8MB4_GENERAL_CI: u8 = 45;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Greeting {
     pub version: String,
     pub id: u32,
@@ -21,7 +21,7 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub(super) fn parse(packet: &Packet) -> Self {
+    pub fn parse(packet: &Packet) -> Self {
         let (version, rest) = split_at_nul(&packet.payload[1..]);
         let word = |bytes: [usize; 4]| u32::from_le_bytes(bytes.map(|index| rest[index]));
         Self {
@@ -56,8 +56,8 @@ pub struct Login {
     pub capabilities: Caps,
     /// Claimed even if they are not offered, as some real clients do.
     pub unoffered: Caps,
-    /// MariaDB's extended capabilities, claimed whether offered or not.
-    pub extended: u32,
+    /// MariaDB's extended capabilities, asked for where they are offered.
+    pub extended: Extended,
     pub collation: u8,
     /// The plugin of the first answer; by default the one in the greeting.
     pub plugin: Option<&'static str>,
@@ -82,7 +82,7 @@ impl Login {
                 | Caps::CLIENT_MULTI_RESULTS
                 | Caps::CLIENT_PS_MULTI_RESULTS,
             unoffered: Caps::empty(),
-            extended: 0,
+            extended: Extended::empty(),
             collation: UTF8MB4_GENERAL_CI,
             plugin: None,
             attributes: Vec::new(),
@@ -120,6 +120,7 @@ impl Login {
         let mut wanted = self.capabilities;
         wanted.set(Caps::CLIENT_CONNECT_WITH_DB, database.is_some());
         raw.capabilities = wanted & raw.greeting.offers();
+        raw.extended = self.extended & Extended::from_bits_retain(raw.greeting.extended);
 
         let mut response = (raw.capabilities | self.unoffered)
             .bits()
@@ -128,7 +129,7 @@ impl Login {
         response.extend((1_u32 << 30).to_le_bytes());
         response.push(self.collation);
         response.extend([0; 19]);
-        response.extend(self.extended.to_le_bytes());
+        response.extend(raw.extended.bits().to_le_bytes());
         if wanted.contains(Caps::CLIENT_SSL) {
             assert!(
                 raw.capabilities.contains(Caps::CLIENT_SSL),

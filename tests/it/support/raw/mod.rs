@@ -9,7 +9,9 @@ use std::io;
 use std::net::SocketAddr;
 
 pub use login::{Greeting, Login};
-pub use mysql_common::constants::{CapabilityFlags as Caps, Command, StatusFlags as Status};
+pub use mysql_common::constants::{
+    CapabilityFlags as Caps, Command, MariadbCapabilities as Extended, StatusFlags as Status,
+};
 pub use packet::{Packet, frames, length_encoded};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -27,7 +29,12 @@ pub struct Raw {
     stream: BufReader<Box<dyn Stream>>,
     /// What both ends agreed on.
     pub capabilities: Caps,
+    pub extended: Extended,
     pub greeting: Greeting,
+    /// The one that the other end presented, in DER.
+    pub certificate: Option<Vec<u8>>,
+    /// Once set, it gathers every reply, with prepared statements' ids zeroed.
+    pub transcript: Option<Vec<Packet>>,
     /// The sequence id after that of the last frame sent or received.
     sequence: u8,
 }
@@ -44,7 +51,10 @@ impl Raw {
         let mut raw = Self {
             stream: BufReader::new(Box::new(socket)),
             capabilities: Caps::empty(),
+            extended: Extended::empty(),
             greeting: Greeting::default(),
+            certificate: None,
+            transcript: None,
             sequence: 0,
         };
         let first = raw.receive().await;
@@ -203,6 +213,7 @@ impl Raw {
             Command::COM_QUERY,
             Command::COM_STMT_EXECUTE,
             Command::COM_PROCESS_INFO,
+            Command::COM_STMT_BULK_EXECUTE,
         ]) {
             while self.read_result(&mut reply).await {}
         } else if is(&[Command::COM_STMT_FETCH, Command::COM_FIELD_LIST]) {
@@ -221,24 +232,40 @@ impl Raw {
         } else if !is(&[Command::COM_STMT_CLOSE, Command::COM_STMT_SEND_LONG_DATA]) {
             self.read(&mut reply).await;
         }
+        if let Some(transcript) = &mut self.transcript {
+            let start = transcript.len();
+            transcript.extend_from_slice(&reply);
+            if is(&[Command::COM_STMT_PREPARE]) && reply[0].is_ok() {
+                transcript[start].payload[1..5].fill(0);
+            }
+        }
         reply
     }
 
     /// Reads one result, and says whether another follows.
     async fn read_result(&mut self, reply: &mut Vec<Packet>) -> bool {
         let first = self.read(reply).await;
+        if first.is_progress() {
+            return true;
+        }
         if !first.is_ok() && !first.is_error() && !first.asks_for_file() {
-            for _ in 0..first.column_count() {
+            let cached = self
+                .extended
+                .contains(Extended::MARIADB_CLIENT_CACHE_METADATA)
+                && first.payload.ends_with(&[0]);
+            for _ in 0..if cached { 0 } else { first.column_count() } {
                 self.read(reply).await;
             }
-            let cursor = !self.deprecates_eof()
-                && self
-                    .read(reply)
-                    .await
-                    .status()
-                    .contains(Status::SERVER_STATUS_CURSOR_EXISTS);
-            if !cursor {
+            let mut flags = Status::empty();
+            if !self.deprecates_eof() {
+                flags = self.read(reply).await.status();
+            }
+            if !flags.contains(Status::SERVER_STATUS_CURSOR_EXISTS) {
                 self.read_rows(reply).await;
+            }
+            // MySQL's EOF after a procedure's OUT parameters does not say that an OK follows.
+            if flags.contains(Status::SERVER_PS_OUT_PARAMS) {
+                return !reply.last().unwrap().is_error();
             }
         }
         reply

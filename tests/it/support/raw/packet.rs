@@ -41,6 +41,11 @@ impl Packet {
         self.payload.first() == Some(&0xFF)
     }
 
+    /// MariaDB's progress reports look like errors.
+    pub fn is_progress(&self) -> bool {
+        self.payload.starts_with(&[0xFF; 3])
+    }
+
     pub fn asks_for_file(&self) -> bool {
         self.payload.first() == Some(&0xFB)
     }

@@ -38,6 +38,11 @@ impl Raw {
         let name = ServerName::try_from("localhost").unwrap();
         let handshake = TlsConnector::from(Arc::new(config)).connect(name, plain);
         let encrypted = within("the TLS handshake", handshake).await.unwrap();
+        self.certificate = encrypted
+            .get_ref()
+            .1
+            .peer_certificates()
+            .map(|chain| chain[0].to_vec());
         self.stream = BufReader::new(Box::new(encrypted));
     }
 }
