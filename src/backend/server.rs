@@ -1,0 +1,182 @@
+//! Opening and encrypting connections to the server.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use arc_swap::ArcSwap;
+use ppp::v2;
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio_rustls::TlsConnector;
+
+use super::{password, tls};
+use crate::config::{Backend, Endpoint, SslMode};
+
+/// A server whose host has vanished is noticed in about a minute, and its slots come back.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("backend: cannot use {parameter} {}: {problem}", path.display())]
+    File {
+        parameter: &'static str,
+        path: PathBuf,
+        problem: String,
+    },
+    #[error("backend: {0}")]
+    Tls(#[from] rustls::Error),
+}
+
+impl SetupError {
+    pub(super) fn file(parameter: &'static str, path: &Path, problem: impl ToString) -> Self {
+        Self::File {
+            parameter,
+            path: path.to_owned(),
+            problem: problem.to_string(),
+        }
+    }
+}
+
+pub struct Server(ArcSwap<Setup>);
+
+struct Setup {
+    backend: Arc<Backend>,
+    tls: TlsConnector,
+    public_key: Option<Vec<u8>>,
+}
+
+impl Setup {
+    fn read(backend: Backend) -> Result<Self, SetupError> {
+        let read_key = |path: &Path| {
+            let bad = |problem| SetupError::file("server-public-key-path", path, problem);
+            let pem = fs::read(path).map_err(|cause| bad(cause.to_string()))?;
+            password::public_key(&pem).ok_or_else(|| bad("it holds no RSA public key".into()))?;
+            Ok::<_, SetupError>(pem)
+        };
+        Ok(Self {
+            tls: tls::connector(&backend)?,
+            public_key: backend
+                .server_public_key
+                .as_deref()
+                .map(read_key)
+                .transpose()?,
+            backend: Arc::new(backend),
+        })
+    }
+}
+
+impl Server {
+    /// Reads the files that the backend URL names, and connects to nothing.
+    pub fn new(backend: &Backend) -> Result<Self, SetupError> {
+        Ok(Self(ArcSwap::from_pointee(Setup::read(backend.clone())?)))
+    }
+
+    /// Takes up a rotated password, CA or key. Where the server is and how it is reached stay as
+    /// they were, because open sessions depend on them.
+    pub fn reload(&self, backend: &Backend) -> Result<(), SetupError> {
+        let mut renewed = Backend::clone(&self.backend());
+        if renewed.user == backend.user {
+            renewed.password = backend.password.clone();
+        }
+        self.0.store(Arc::new(Setup::read(renewed)?));
+        Ok(())
+    }
+
+    /// Connects on behalf of `client`, which reached the proxy at `local`. The name is resolved
+    /// each time, so new sessions follow a failover. The caller bounds the wait.
+    pub async fn dial(&self, client: SocketAddr, local: SocketAddr) -> io::Result<Stream> {
+        let (mut stream, _) = self.connect().await?;
+        if self.sends_proxy_header() {
+            stream.write_all(&proxy_header(client, local)?).await?;
+        }
+        Ok(stream)
+    }
+
+    /// Runs the TLS handshake, once the request for it has been sent.
+    pub async fn encrypt(&self, stream: Stream) -> io::Result<Stream> {
+        let setup = self.0.load_full();
+        let host = match &setup.backend.endpoint {
+            Endpoint::Tcp { host, .. } => host.clone(),
+            Endpoint::Socket(_) => "localhost".into(),
+        };
+        let name = ServerName::try_from(host).map_err(io::Error::other)?;
+        Ok(Box::new(setup.tls.connect(name, stream).await?))
+    }
+
+    pub fn ssl_mode(&self) -> SslMode {
+        self.0.load().backend.ssl_mode
+    }
+
+    pub fn is_socket(&self) -> bool {
+        matches!(self.0.load().backend.endpoint, Endpoint::Socket(_))
+    }
+
+    pub fn sends_proxy_header(&self) -> bool {
+        self.0.load().backend.send_proxy_header
+    }
+
+    /// The server's pinned RSA key, in PEM.
+    pub fn public_key(&self) -> Option<Vec<u8>> {
+        self.0.load().public_key.clone()
+    }
+
+    pub(super) fn backend(&self) -> Arc<Backend> {
+        self.0.load().backend.clone()
+    }
+
+    /// Connects on the proxy's own behalf, and says which address answered.
+    pub(super) async fn dial_own(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+        let (mut stream, ends) = self.connect().await?;
+        if let Some((ours, theirs)) = ends.filter(|_| self.sends_proxy_header()) {
+            stream.write_all(&proxy_header(ours, theirs)?).await?;
+        }
+        Ok((stream, ends.map(|(_, theirs)| theirs)))
+    }
+
+    /// Whether the server's name has stopped leading to `address`. A failed lookup proves nothing.
+    pub(super) async fn has_left(&self, address: SocketAddr) -> bool {
+        let Endpoint::Tcp { host, port } = &self.backend().endpoint else {
+            return false;
+        };
+        let found = lookup_host((host.as_str(), *port)).await;
+        found.is_ok_and(|mut addresses| !addresses.any(|found| found == address))
+    }
+
+    async fn connect(&self) -> io::Result<(Stream, Option<(SocketAddr, SocketAddr)>)> {
+        match &self.backend().endpoint {
+            Endpoint::Socket(path) => Ok((Box::new(UnixStream::connect(path).await?), None)),
+            Endpoint::Tcp { host, port } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+                let ends = (stream.local_addr()?, stream.peer_addr()?);
+                Ok((Box::new(stream), Some(ends)))
+            }
+        }
+    }
+}
+
+/// A header carries two addresses of one family. The client's is the one that matters.
+fn proxy_header(mut client: SocketAddr, mut local: SocketAddr) -> io::Result<Vec<u8>> {
+    client.set_ip(client.ip().to_canonical());
+    local.set_ip(local.ip().to_canonical());
+    if client.is_ipv4() != local.is_ipv4() {
+        local.set_ip(client.ip());
+    }
+    let command = v2::Version::Two | v2::Command::Proxy;
+    v2::Builder::with_addresses(command, v2::Protocol::Stream, (client, local)).build()
+}
