@@ -13,11 +13,19 @@ pub enum Flavor {
 pub struct Dialect {
     flavor: Flavor,
     /// As executable comments write it: 8.0.36 is 80036.
-    version: u32,
+    pub(super) version: u32,
     // `None` after a SET whose value only the server knows.
-    pub(super) charset: Option<Charset>,
-    pub(super) ansi_quotes: Option<bool>,
-    pub(super) no_backslash_escapes: Option<bool>,
+    charset: Option<Charset>,
+    ansi_quotes: Option<bool>,
+    no_backslash_escapes: Option<bool>,
+}
+
+/// One definite way to tell where strings and names end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Quoting {
+    pub charset: Charset,
+    pub ansi_quotes: bool,
+    pub no_backslash_escapes: bool,
 }
 
 impl Default for Dialect {
@@ -25,7 +33,7 @@ impl Default for Dialect {
         Self {
             flavor: Flavor::MySql,
             version: 90600,
-            charset: Some(Charset::AsciiSafe),
+            charset: Some(Charset::default()),
             ansi_quotes: Some(false),
             no_backslash_escapes: Some(false),
         }
@@ -80,6 +88,31 @@ impl Dialect {
 
     pub fn set_no_backslash_escapes(&mut self, on: bool) {
         self.no_backslash_escapes = Some(on);
+    }
+
+    pub(super) fn is_known(self) -> bool {
+        self.charset.is_some() && self.ansi_quotes.is_some() && self.no_backslash_escapes.is_some()
+    }
+
+    /// The same server, after a statement that may have set anything.
+    pub(super) fn forgotten(self) -> Self {
+        Self {
+            charset: None,
+            ansi_quotes: None,
+            no_backslash_escapes: None,
+            ..self
+        }
+    }
+
+    /// Fills in what is unknown from `guess`.
+    pub(super) fn assuming(self, guess: Quoting) -> Quoting {
+        Quoting {
+            charset: self.charset.unwrap_or(guess.charset),
+            ansi_quotes: self.ansi_quotes.unwrap_or(guess.ansi_quotes),
+            no_backslash_escapes: self
+                .no_backslash_escapes
+                .unwrap_or(guess.no_backslash_escapes),
+        }
     }
 
     /// Takes in the effect of a statement that has succeeded.

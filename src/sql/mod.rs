@@ -1,14 +1,28 @@
 //! Bytes of SQL to statements, patterns, classes, kinds, tables and hints. No I/O.
+//!
+//! The work comes in two parts. For every packet, [`Batch::scan`] lexes the text in the session's
+//! [`Dialect`] and gives each [`Statement`] its pattern, hash and [`Effect`]. Once for each new
+//! pattern, [`Shape::of`] works out its class, kind and tables.
 
+mod annotations;
 mod charset;
 mod dialect;
+mod lexer;
+mod passwords;
+mod pattern;
 mod priority;
+mod scan;
 mod shape;
 mod statement;
+#[cfg(test)]
+mod tests;
 
+pub use annotations::tags;
 pub use charset::Charset;
 pub use dialect::{Dialect, Flavor};
+pub use passwords::mask_passwords;
 pub use priority::{BadPriority, Priority};
+pub use scan::Batch;
 pub use shape::{Class, Kind, QueryType, Shape, TableName};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
 

@@ -32,10 +32,6 @@ impl FromStr for PatternHash {
 }
 
 /// A statement to judge, with its wrappers removed.
-///
-/// One stretch of text can give several. A wrapper that computes something itself
-/// (`SET STATEMENT x = SLEEP(9) FOR …`) adds one, and so does each other way to read a text whose
-/// character set or `sql_mode` is unknown. Those have no effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Statement {
     /// Where it stands in the scanned text, with its leading comments and without its `;`.
@@ -44,6 +40,12 @@ pub struct Statement {
     /// From a `/*+ query_priority=… */` hint.
     pub priority: Option<Priority>,
     pub effect: Effect,
+    /// To be judged like any other, but the server sends no result for it and it has no effect.
+    /// It is what a wrapper computes itself (`SET STATEMENT x = SLEEP(9) FOR …`), or another way
+    /// to read a text whose character set or `sql_mode` is unknown.
+    pub extra: bool,
+    /// Where the batch keeps its pattern.
+    pub(super) pattern: Range<usize>,
 }
 
 /// What the proxy must do about a statement, or remember once it has succeeded.

@@ -1,10 +1,18 @@
 //! What a pattern says of its statements: class, kind and tables. Worked out once per pattern.
 
+mod class;
+mod parsed;
+mod tables;
 mod vocabulary;
 
+pub(super) use tables::spans as table_spans;
 pub use vocabulary::{Class, Kind, QueryType, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use std::collections::BTreeMap;
+
+use super::pattern::Words;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub class: Class,
     pub kind: Kind,
@@ -15,4 +23,114 @@ pub struct Shape {
     pub read_only: bool,
     /// More than a plain read, so that its transaction becomes a lock holder.
     pub takes_locks: bool,
+}
+
+impl Shape {
+    /// Takes linear time and bounded stack on any input.
+    pub fn of(pattern: &[u8]) -> Self {
+        Self::new(pattern, parsed::refine)
+    }
+
+    /// Without the parser, so the name of a common table expression counts as a table's.
+    pub(super) fn of_tokens(pattern: &[u8]) -> Self {
+        Self::new(pattern, |_, _| {})
+    }
+
+    fn new(pattern: &[u8], refine: impl Fn(&str, &mut BTreeMap<TableName, usize>)) -> Self {
+        let pattern = String::from_utf8_lossy(pattern);
+        let words = Words::new(&pattern);
+        let class = class::of(words.clone());
+        let verb = verb(words.clone());
+        let (kind, query_type) = kind(verb, words.clone());
+
+        let mut tables = tables::of(&pattern);
+        if matches!(
+            kind,
+            Kind::Select | Kind::Insert | Kind::Update | Kind::Delete
+        ) {
+            refine(&pattern, &mut tables);
+        }
+
+        let (mut locks, mut writes_file, mut names_write) = (false, false, false);
+        for context in words.in_context() {
+            match context {
+                ["FOR", "UPDATE" | "SHARE", _] | ["LOCK", "IN", _] => locks = true,
+                ["INTO", "OUTFILE" | "DUMPFILE", _] => writes_file = true,
+                _ => names_write |= writing_verb(context).is_some(),
+            }
+        }
+        let reads = matches!(kind, Kind::Select | Kind::Show) || verb == "DO";
+        let plain = reads || verb == "SET" || verb == "HELP" || class == Class::Control;
+        Self {
+            class,
+            kind,
+            query_type,
+            tables: tables.into_keys().collect(),
+            read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
+            takes_locks: locks || !plain,
+        }
+    }
+}
+
+/// The word that says what the statement does, behind whatever leads up to it.
+fn verb(words: Words<'_>) -> &str {
+    let mut inner = words.clone().skip_while(|&word| word == "(");
+    let first = inner.next().unwrap_or("");
+    let writes = || words.clone().in_context().find_map(writing_verb);
+    match words.peek() {
+        // These run what they hold. A block counts as the first write in it, or else as a call.
+        ["BEGIN", "" | "WORK"] => first,
+        [
+            "BEGIN" | "IF" | "CASE" | "LOOP" | "WHILE" | "REPEAT" | "FOR",
+            _,
+        ] => writes().unwrap_or("CALL"),
+        ["EXPLAIN" | "DESCRIBE" | "DESC", "ANALYZE"] => writes().unwrap_or("SELECT"),
+        _ if first == "WITH" => writes().unwrap_or("SELECT"),
+        _ => first,
+    }
+}
+
+/// The word in the middle, if it starts a statement that writes.
+fn writing_verb(context: [&str; 3]) -> Option<&str> {
+    match context {
+        ["FOR" | "KEY" | "ON", ..] | [_, "INSERT" | "REPLACE", "("] => None,
+        [
+            _,
+            verb @ ("INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "CREATE" | "ALTER" | "DROP"
+            | "RENAME"),
+            _,
+        ]
+        | [
+            ";" | "ATOMIC" | "BEGIN" | "THEN" | "ELSE" | "DO" | "LOOP" | "REPEAT",
+            verb @ "TRUNCATE",
+            _,
+        ] => Some(verb),
+        _ => None,
+    }
+}
+
+fn kind(verb: &str, mut words: Words) -> (Kind, Option<QueryType>) {
+    let (kind, query_type) = match verb {
+        "SELECT" | "TABLE" | "VALUES" | "HANDLER" => (Kind::Select, QueryType::Select),
+        "INSERT" | "REPLACE" => (Kind::Insert, QueryType::Insert),
+        "UPDATE" => (Kind::Update, QueryType::Update),
+        "DELETE" => (Kind::Delete, QueryType::Delete),
+        "LOAD" => (Kind::Load, QueryType::Insert),
+        "CALL" => (Kind::Call, QueryType::DataDefinition),
+        "SHOW" => (Kind::Show, QueryType::Describe),
+        "EXPLAIN" | "DESCRIBE" | "DESC" if tables::describes_table(&words) => {
+            (Kind::Show, QueryType::Describe)
+        }
+        "EXPLAIN" | "DESCRIBE" | "DESC" => (Kind::Show, QueryType::Explain),
+        "CREATE" if words.peek::<5>().contains(&"TABLE") && words.any(|word| word == "SELECT") => {
+            (Kind::Ddl, QueryType::Insert)
+        }
+        "CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME" | "OPTIMIZE" | "REPAIR" => {
+            (Kind::Ddl, QueryType::DataDefinition)
+        }
+        "GRANT" | "REVOKE" => (Kind::Other, QueryType::DataDefinition),
+        "ANALYZE" => (Kind::Other, QueryType::Analyze),
+        _ => return (Kind::Other, None),
+    };
+    (kind, Some(query_type))
 }

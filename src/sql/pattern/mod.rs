@@ -1,0 +1,57 @@
+//! Writes the normal form of a statement. Its hash is stored, so its spelling must not change.
+
+mod lists;
+mod words;
+mod writer;
+
+pub use lists::Lists;
+pub use words::{Words, is_keyword, is_name};
+pub use writer::Writer;
+
+use super::shape;
+
+/// Replaces by `_` every name in the pattern at `out[start..]` that is not a table's. It is for
+/// text in which a literal may have been taken for names, and keeps what rules judge by.
+pub fn drop_names(out: &mut Vec<u8>, start: usize) {
+    let pattern = String::from_utf8_lossy(&out[start..]).into_owned();
+    let mut tables = shape::table_spans(&pattern).into_iter().peekable();
+    out.truncate(start);
+    let mut words = Words::new(&pattern);
+    let mut copied = 0;
+    while let Some(word) = words.next() {
+        let end = words.position();
+        let at = end - word.len();
+        while tables.next_if(|table| table.end <= at).is_some() {}
+        let replacement = match word.as_bytes() {
+            _ if tables.peek().is_some_and(|table| table.start <= at) => continue,
+            [b'@', b'@', ..] | [b'@'] => continue,
+            [b'@', ..] => "@_",
+            _ if is_name(word) && !is_keyword(word) => "_",
+            _ => continue,
+        };
+        out.extend_from_slice(&pattern.as_bytes()[copied..at]);
+        out.extend_from_slice(replacement.as_bytes());
+        copied = end;
+    }
+    out.extend_from_slice(&pattern.as_bytes()[copied..]);
+}
+
+/// Removes the parentheses that enclose the whole of the pattern at `out[start..]`.
+pub fn drop_outer_parentheses(out: &mut Vec<u8>, start: usize) {
+    let pattern = &out[start..];
+    let leading = pattern.iter().take_while(|&&byte| byte == b'(').count();
+    let trailing = pattern
+        .iter()
+        .rev()
+        .take_while(|&&byte| byte == b')')
+        .count();
+    let (mut depth, mut enclosing) = (leading, leading.min(trailing));
+    for word in Words::new(&String::from_utf8_lossy(
+        &pattern[leading..pattern.len() - trailing],
+    )) {
+        depth = (depth + usize::from(word == "(")).saturating_sub(usize::from(word == ")"));
+        enclosing = enclosing.min(depth);
+    }
+    out.truncate(out.len() - enclosing);
+    out.drain(start..start + enclosing);
+}

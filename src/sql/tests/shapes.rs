@@ -1,0 +1,265 @@
+use super::*;
+
+fn shape(sql: &str) -> Shape {
+    Shape::of(pattern(sql).as_bytes())
+}
+
+fn tables(sql: &str) -> String {
+    shape(sql)
+        .tables
+        .iter()
+        .map(TableName::to_string)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[track_caller]
+fn assert_class(class: Class, statements: &str) {
+    let wrong: Vec<_> = statements
+        .lines()
+        .filter(|sql| shape(sql).class != class)
+        .collect();
+    assert!(wrong.is_empty(), "not {class:?}: {wrong:#?}");
+}
+
+#[test]
+fn session_upkeep_is_control() {
+    assert_class(
+        Class::Control,
+        "begin
+        start transaction with consistent snapshot
+        rollback to savepoint a
+        xa commit 'x'
+        unlock tables
+        kill query 5
+        use shop
+        show warnings limit 1
+        show count(*) errors
+        set names utf8mb4 collate utf8mb4_bin
+        set character set default
+        set autocommit = on, @a = -1, @b = @@global.time_zone
+        set session transaction isolation level repeatable read, read write
+        set sql_mode = concat(@@global.sql_mode, ',STRICT_TRANS_TABLES'), x = concat('a', @@global.y)
+        set sql_mode = (select concat(@@sql_mode, ',PIPES_AS_CONCAT')), time_zone = '+00:00'
+        prepare s from 'select sleep(1)'
+        deallocate prepare s",
+    );
+}
+
+#[test]
+fn what_drivers_ask_while_connecting_is_trivial() {
+    assert_class(
+        Class::Trivial,
+        "select 1
+        select 1 from dual
+        select $$
+        select @@version_comment limit 1
+        select @@session.auto_increment_increment as auto_increment_increment, @@time_zone tz
+        select database(), current_user(), connection_id(), timediff(now(), utc_timestamp)
+        select cast('x' as char character set utf8mb4) collate utf8mb4_bin as anon_1
+        show variables like 'sql_mode'
+        show session variables where variable_name in ('a', 'b') or variable_name = 'c'
+        show global status
+        show collation
+        show character set
+        show full processlist
+        show replica status for channel 'a'
+        show all slaves status",
+    );
+}
+
+#[test]
+fn all_else_is_work() {
+    assert_class(
+        Class::Work,
+        "select sleep(1)
+        select f()
+        select db.version()
+        select `my f`()
+        select repeat('a', 1000000000)
+        select 'a' regexp 'b'
+        select (select a from t)
+        select next value for s
+        select 1 into outfile 'f'
+        select 1 into dumpfile 'f'
+        set @a = (select 1)
+        set @a = sleep(1)
+        set sql_mode = (select a from t)
+        set global max_connections = 1
+        set a = 1, @@global.b = 2
+        set persist a = 1
+        set password = 'x'
+        kill sleep(5)
+        prepare s from concat('do ', sleep(5))
+        show variables where sleep(1)
+        show tables
+        begin not atomic do 1; end
+        execute s
+        do 1
+        call p
+        nonsense",
+    );
+}
+
+#[test]
+fn the_kind_is_that_of_the_statement_inside() {
+    check(
+        "(select 1) union (select 2) => select SELECT
+        with c as (select 1) select insert('a', 1, 1, 'b') from c for update => select SELECT
+        with c as (select 1) delete t from t, c => delete DELETE
+        with c as (select 1) update t, c set a = 1 => update UPDATE
+        table t => select SELECT
+        replace t values (1) => insert INSERT
+        load data infile 'f' into table t => load INSERT
+        create table t as select 1 => ddl INSERT
+        truncate t => ddl DATA_DEFINITION
+        call p() => call DATA_DEFINITION
+        begin not atomic do 1; end => call DATA_DEFINITION
+        if 1 then delete from t; end if => delete DELETE
+        explain delete from t => show EXPLAIN
+        explain analyze for schema d select 1 from t => select SELECT
+        desc t => show DESCRIBE
+        show tables => show DESCRIBE
+        analyze table t => other ANALYZE
+        do 1 => other",
+        |sql| {
+            let shape = shape(sql);
+            format!(
+                "{} {}",
+                shape.kind.name(),
+                shape.query_type.map_or("", QueryType::name)
+            )
+            .trim()
+            .into()
+        },
+    );
+}
+
+#[test]
+fn reads_and_lock_takers_are_told_apart() {
+    check(
+        "select replace(a, 1, 2) from t => read
+        select a from t for update => read locks
+        select a from t lock in share mode => read locks
+        select a into outfile 'f' from t =>
+        show create table t => read
+        explain select 1 => read
+        explain update t set a = 1 =>
+        do sleep(1) => read
+        set @a = (select a from t) =>
+        commit =>
+        update t set a = 1 => locks
+        call p => locks
+        nonsense => locks",
+        |sql| {
+            let shape = shape(sql);
+            let words = [
+                shape.read_only.then_some("read"),
+                shape.takes_locks.then_some("locks"),
+            ];
+            words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        },
+    );
+}
+
+#[test]
+fn queries_name_their_tables() {
+    check(
+        "select extract(day from d), trim(a from b) from t x, `my db`.`a``b` as y where 1 order by a, b => t my db.a`b
+        select 1 from (a, (b join c using (x, y))) left join d on f(1, z), e => a b c d e
+        select (select 1 from a), b from (select x, y from c) d where e in (table f) => a c f
+        select 1 from a use index for order by (i), b force key for join (j) straight_join c => a b c
+        select straight_join x, y from a partition (p, q), b lock in share mode => a b
+        select 1 from json_table(j, '$' columns (x int path '$')) j, lateral (select 1 from a) l => a
+        select 1 from { oj a left outer join b on 1 }, .c => a b c
+        select 1 from a window, b window w as (), v as () => a b
+        select 1 from a for system_time all, b for update of a, b => a b
+        select 1 from date, events, groups, db.order => date events groups db.order
+        select a, b into outfile 'f' from t => t
+        select 1 from dual =>
+        insert low_priority ignore a (x, y) select 1, 2 from b on duplicate key update x = 1, y = 2 => a b
+        update ignore a, b join c set x = 1, y = 2 => a b c
+        delete quick x, y from a x join b y using (id) => a b
+        delete from x, y using a x, b y => a b
+        delete from a returning x, y => a
+        do (select 1 from a) => a
+        set @x = (select 1 from a), @y = 2 => a",
+        tables,
+    );
+}
+
+#[test]
+fn a_common_table_expression_is_no_table_but_hides_none() {
+    check(
+        "with c as (select 1 from a), d as (select 1 from c) select 1 from d, b limit 1, 2 => a b
+        with recursive c (n) as (select 1 union select n + 1 from c) select n from c =>
+        with a as (select 1 from a) select 1 from a => a
+        with c as (select 1 from d), d as (select 1) select 1 from c, d => d
+        select 1 from (with a as (select 1) select 1 from a) x, a => a
+        with a as (select 1) select 1 from a, db.a => db.a
+        with a as (select 1) select 1 from a where 1 in (with b as (select 1) select 1 from b, a) =>
+        select 1 from (with a as (select 1) select 1 from a) x where 1 in (table a) => a
+        insert into a with a as (select 1) select 1 from a => a",
+        tables,
+    );
+}
+
+#[test]
+fn other_statements_name_their_tables() {
+    check(
+        "load data local infile 'f' replace into table db.a fields terminated by ',' (x, y) => db.a
+        create temporary table if not exists a (x int references b (y) on update cascade, z int) => a b
+        create table a like b => a b
+        create or replace view v as select x from a where y like z => a v
+        create unique index i on a (x) => a
+        create trigger g before update on a for each row insert into b values (1) => a b
+        alter table a add x int, rename to b => a b
+        alter table a rename column x to y => a
+        rename table a to b, c to d => a b c d
+        drop temporary table if exists a, events => a events
+        truncate a => a
+        truncate table a => a
+        lock tables a as x read local, b write => a b
+        optimize local table a, b => a b
+        flush tables a, b with read lock => a b
+        handler a read first => a
+        desc a => a
+        explain format=json select 1 from a => a
+        explain analyze for schema d select 1 from a => d.a
+        show full columns from a from d => d.a
+        show create table a => a
+        show table status from d =>
+        show tables from d where x in (select 1 from a) => a
+        grant select, update on d.* to x =>
+        begin not atomic truncate a; if 1 then delete from b; end if; end => a b",
+        tables,
+    );
+}
+
+#[test]
+fn deep_and_ambiguous_nesting_is_read_in_bounded_time_and_stack() {
+    let openers = [
+        "(",
+        "f(",
+        "not ",
+        "case when ",
+        "interval ",
+        "(select ",
+        "a + ",
+        "a.",
+        "cast(",
+        "position(",
+        "a in (",
+        "1 from (",
+        "1 union select ",
+    ];
+    for opener in openers {
+        for depth in [20, 200, 1000, 20_000] {
+            let sql = format!(
+                "with c as (select 1 from t) select {}1",
+                opener.repeat(depth)
+            );
+            assert!(tables(&sql).contains('t'), "{opener} {depth}");
+        }
+    }
+}
