@@ -1,1 +1,23 @@
-//! Bounded history per pattern, and all that is known of one statement.
+//! Bounded history per pattern, and [`Facts`]: all that is known of one statement.
+//!
+//! [`Patterns`] is the table. A statement looks its [`Pattern`] up with [`Patterns::get`], and
+//! reports back with [`Pattern::record`] or [`Pattern::record_refusal`]. The owner of the table
+//! calls [`Patterns::age`] about once a minute, and keeps it across restarts through
+//! [`Patterns::unsaved`] and [`Patterns::restore`].
+
+mod eviction;
+mod facts;
+mod histogram;
+mod history;
+mod ledger;
+mod pattern;
+mod senders;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use facts::{Client, Facts, Progress};
+pub use histogram::Stat;
+pub use history::{Measure, Run, Summary};
+pub use pattern::{Pattern, Record};
+pub use table::{Patterns, Prehashed};

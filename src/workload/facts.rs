@@ -1,0 +1,87 @@
+//! What selectors and rules may know of one statement.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Pattern;
+use crate::sql::{self, Batch, Dialect, Priority};
+
+/// Who is connected. Held in an `Arc`, which a change of user replaces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    pub address: IpAddr,
+    /// The bare name, without a host.
+    pub user: String,
+    /// The user before any change of user.
+    pub original_user: String,
+    pub user_groups: Vec<String>,
+    /// The `program_name` connection attribute, else `_client_name`, else empty.
+    pub source: String,
+    /// From the `client_tags` connection attribute.
+    pub tags: Vec<String>,
+}
+
+impl Client {
+    /// A client with no groups, source or tags.
+    pub fn new(user: &str, address: IpAddr) -> Self {
+        Self {
+            address,
+            user: user.to_owned(),
+            original_user: user.to_owned(),
+            user_groups: Vec::new(),
+            source: String::new(),
+            tags: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub client: &'a Arc<Client>,
+    /// Also knows the current database.
+    pub pattern: &'a Pattern,
+    /// The text that the pattern was made from, with its leading comments.
+    pub sql: &'a [u8],
+    pub dialect: Dialect,
+    /// What the client asked for.
+    pub priority: Priority,
+    pub progress: Progress,
+}
+
+/// How far a statement has come. `None` is a figure that is not known yet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub queued: Option<Duration>,
+    pub executing: Option<Duration>,
+    /// Since arrival.
+    pub submitted: Option<Duration>,
+    pub peak_memory: Option<u64>,
+    pub rows: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+impl<'a> Facts<'a> {
+    /// The tags of the connection, then those of the statement's sqlcommenter comments.
+    pub fn tags(&self) -> impl Iterator<Item = Cow<'a, str>> {
+        let own = self.client.tags.iter().map(|tag| Cow::from(tag.as_str()));
+        own.chain(sql::tags(self.sql, self.dialect).map(Cow::from))
+    }
+
+    /// The whole pattern. The table keeps only the start of a long one, so that one is made again
+    /// from the statement: padding must not hide anything from a rule.
+    pub fn pattern_text(&self) -> Cow<'a, [u8]> {
+        if self.pattern.is_cut() {
+            let mut batch = Batch::default();
+            batch.scan(self.sql, self.dialect);
+            let mut statements = batch.statements().iter();
+            if let Some(statement) = statements.find(|it| it.hash == self.pattern.hash()) {
+                return batch.pattern(statement).to_vec().into();
+            }
+        }
+        self.pattern.bytes().into()
+    }
+}

@@ -1,0 +1,46 @@
+//! What a table shares with its patterns: the count of bytes, and the calendar.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Instant, SystemTime};
+
+/// Minutes since 1970. History outlives the process, so it cannot be dated by `Instant`.
+pub type Minute = u32;
+
+pub struct Ledger {
+    bytes: AtomicUsize,
+    origin: Instant,
+    origin_seconds: u64,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            bytes: AtomicUsize::new(0),
+            origin: Instant::now(),
+            origin_seconds: since_1970.as_secs(),
+        }
+    }
+
+    pub fn minute(&self, now: Instant) -> Minute {
+        let seconds = self.origin_seconds + now.saturating_duration_since(self.origin).as_secs();
+        (seconds / 60) as Minute
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Replaces a charge of `old` bytes with one of `new`.
+    pub fn adjust(&self, old: usize, new: usize) {
+        self.bytes.fetch_add(new.wrapping_sub(old), Relaxed);
+    }
+}
+
+/// What an allocation of `size` bytes takes from the heap, with the allocator's header and rounding.
+pub fn allocated(size: usize) -> usize {
+    match size {
+        0 => 0,
+        _ => (size + 8).next_multiple_of(16).max(32),
+    }
+}

@@ -1,0 +1,254 @@
+//! One pattern in one database: its text, its shape and its history.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::history::History;
+use super::ledger::{Ledger, allocated};
+use super::{Client, Measure, Run, Stat, Summary};
+use crate::sql::{PatternHash, Shape, TableName};
+
+/// How much of a pattern's text is kept.
+const TEXT_LIMIT: usize = 4096;
+
+/// A pattern's share of the table's map and eviction lists, which may all be half empty.
+const INDEX_BYTES: usize = 64;
+
+pub struct Pattern {
+    hash: PatternHash,
+    database: Box<str>,
+    text: Box<[u8]>,
+    is_cut: bool,
+    /// Of the text that is kept. Made on first use, so that restoring a table parses nothing.
+    shape: OnceLock<Shape>,
+    /// Of the whole text, if that was cut.
+    whole_shape: OnceLock<Box<Shape>>,
+    note: AtomicU64,
+    is_retired: AtomicBool,
+    state: Mutex<State>,
+    ledger: Arc<Ledger>,
+}
+
+#[derive(Default)]
+struct State {
+    history: History,
+    is_unsaved: bool,
+    /// All the bytes but those on the history's heap.
+    fixed_bytes: usize,
+    /// What the ledger holds for this pattern.
+    charged: usize,
+}
+
+/// A pattern as it is stored. `database` and `hash` are its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub database: String,
+    pub hash: PatternHash,
+    pub text: Vec<u8>,
+    pub is_cut: bool,
+    /// Opaque.
+    pub history: Vec<u8>,
+}
+
+impl Pattern {
+    pub fn hash(&self) -> PatternHash {
+        self.hash
+    }
+
+    /// Empty if the session had none.
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    /// For display: a long text is cut, and ends in `…`.
+    pub fn text(&self) -> Cow<'_, str> {
+        let text = String::from_utf8_lossy(&self.text);
+        if self.is_cut { text + "…" } else { text }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    pub fn shape(&self) -> &Shape {
+        match self.whole_shape.get() {
+            Some(shape) => shape,
+            None => self.shape.get_or_init(|| self.parse(&self.text)),
+        }
+    }
+
+    /// Whether the table has dropped this pattern. Who keeps one for long should look it up again.
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed)
+    }
+
+    /// One word in which the rule matcher remembers what it decided about this pattern.
+    pub fn note(&self) -> &AtomicU64 {
+        &self.note
+    }
+
+    pub fn record(&self, now: Instant, client: &Arc<Client>, run: Run) {
+        self.change(now, |history| history.record(client, run));
+    }
+
+    /// For a statement that never started. It is not a run.
+    pub fn record_refusal(&self, now: Instant, client: &Arc<Client>) {
+        self.change(now, |history| history.record_refusal(client));
+    }
+
+    /// `None` until the measure has been seen once. Times are in microseconds.
+    pub fn figure(&self, measure: Measure, stat: Stat) -> Option<u64> {
+        self.state.lock().history.figure(measure, stat)
+    }
+
+    /// The runs in the history.
+    pub fn count(&self) -> u64 {
+        self.state.lock().history.count()
+    }
+
+    pub fn summary(&self, now: Instant) -> Summary {
+        self.with_state(|state| {
+            state.history.age(self.ledger.minute(now));
+            state.history.summary()
+        })
+    }
+
+    /// The last few distinct clients, each with the number of statements that it sent.
+    pub fn senders(&self) -> Vec<(Arc<Client>, u64)> {
+        self.state.lock().history.senders()
+    }
+
+    pub(super) fn new(
+        ledger: &Arc<Ledger>,
+        database: &str,
+        hash: PatternHash,
+        text: &[u8],
+    ) -> Self {
+        let kept = &text[..text.len().min(TEXT_LIMIT)];
+        let blocks = [size_of::<([usize; 2], Self)>(), database.len(), kept.len()];
+        let pattern = Self {
+            hash,
+            database: database.into(),
+            text: kept.into(),
+            is_cut: kept.len() < text.len(),
+            shape: OnceLock::new(),
+            whole_shape: OnceLock::new(),
+            note: AtomicU64::new(0),
+            is_retired: AtomicBool::new(false),
+            state: Mutex::default(),
+            ledger: Arc::clone(ledger),
+        };
+        pattern.add_fixed_bytes(blocks.map(allocated).iter().sum::<usize>() + INDEX_BYTES);
+        pattern
+    }
+
+    /// `None` if the record is damaged or has nothing recent to tell.
+    pub(super) fn restore(ledger: &Arc<Ledger>, now: Instant, record: &Record) -> Option<Self> {
+        let mut history = History::decode(&record.history)?;
+        history.age(ledger.minute(now));
+        if history.is_empty() {
+            return None;
+        }
+        let mut pattern = Self::new(ledger, &record.database, record.hash, &record.text);
+        pattern.is_cut |= record.is_cut;
+        pattern.with_state(|state| state.history = history);
+        Some(pattern)
+    }
+
+    /// The record, if the history has changed since the last call.
+    pub(super) fn take_unsaved(&self) -> Option<Record> {
+        // Encoding is slow next to copying, and statements wait for this lock.
+        let history = {
+            let mut state = self.state.lock();
+            std::mem::take(&mut state.is_unsaved).then(|| state.history.clone())?
+        };
+        Some(Record {
+            database: self.database.to_string(),
+            hash: self.hash,
+            text: self.text.to_vec(),
+            is_cut: self.is_cut,
+            history: history.encode()?,
+        })
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// A hash alone does not say so: a client can craft two patterns that share one.
+    pub(super) fn is(&self, database: &str, text: &[u8]) -> bool {
+        let same_text = match self.is_cut {
+            true => text.len() > self.text.len() && text.starts_with(&self.text),
+            false => *text == *self.text,
+        };
+        same_text && *self.database == *database
+    }
+
+    /// Takes the shape from the whole text while the caller still has it.
+    pub(super) fn see_whole(&self, text: &[u8]) {
+        if self.is_cut {
+            self.whole_shape.get_or_init(|| Box::new(self.parse(text)));
+        }
+    }
+
+    /// What would be lost with this pattern: one point a statement and one for each 10 ms of work.
+    pub(super) fn worth(&self) -> u64 {
+        let summary = self.state.lock().history.summary();
+        let statements = summary.count.saturating_add(summary.refusals);
+        statements.saturating_add((summary.total_time.as_millis() / 10) as u64)
+    }
+
+    pub(super) fn charged(&self) -> usize {
+        self.state.lock().charged
+    }
+
+    pub(super) fn reset(&self, now: Instant) {
+        self.change(now, |history| *history = History::default());
+    }
+
+    pub(super) fn retire(&self) {
+        self.with_state(|_| self.is_retired.store(true, Relaxed));
+    }
+
+    fn parse(&self, text: &[u8]) -> Shape {
+        let shape = Shape::of(text);
+        let names = shape.tables.iter().map(|table| {
+            allocated(table.name.len()) + allocated(table.database.as_deref().map_or(0, str::len))
+        });
+        let list = allocated(shape.tables.len() * size_of::<TableName>());
+        self.add_fixed_bytes(list + names.sum::<usize>());
+        shape
+    }
+
+    fn add_fixed_bytes(&self, bytes: usize) {
+        self.with_state(|state| state.fixed_bytes += bytes);
+    }
+
+    fn change(&self, now: Instant, change: impl FnOnce(&mut History)) {
+        let minute = self.ledger.minute(now);
+        self.with_state(|state| {
+            state.history.age(minute);
+            change(&mut state.history);
+            state.is_unsaved = true;
+        });
+    }
+
+    /// Every change goes through here, so that the ledger follows it.
+    fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let bytes = match self.is_retired() {
+            true => 0,
+            false => state.fixed_bytes + state.history.heap_bytes(),
+        };
+        if bytes != state.charged {
+            self.ledger.adjust(state.charged, bytes);
+            state.charged = bytes;
+        }
+        result
+    }
+}

@@ -1,0 +1,223 @@
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::sql::{Class, PatternHash};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const MIB: usize = 1 << 20;
+
+fn client(user: &str, host: u8) -> Arc<Client> {
+    Arc::new(Client::new(user, Ipv4Addr::new(10, 0, 0, host).into()))
+}
+
+fn numbered(patterns: &Patterns, number: i64) -> Arc<Pattern> {
+    let text = format!("SELECT c{number} FROM t");
+    patterns.get("shop", PatternHash(number), text.as_bytes())
+}
+
+fn run(micros: u64) -> Run {
+    Run {
+        executed: Duration::from_micros(micros),
+        ..Run::default()
+    }
+}
+
+fn execution(pattern: &Pattern, stat: Stat) -> Option<u64> {
+    pattern.figure(Measure::ExecutionTime, stat)
+}
+
+#[test]
+fn percentiles_are_within_two_percent_after_every_run() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let mut random = fastrand::Rng::with_seed(1);
+    for bits in [3, 12, 30, 53] {
+        let pattern = numbered(&patterns, bits);
+        let mut values: Vec<u64> = Vec::new();
+        for _ in 0..2000 {
+            let value = random.u64(..1 << bits) >> random.i64(0..bits);
+            pattern.record(now, &ann, run(value));
+            values.insert(values.partition_point(|&it| it < value), value);
+            let stats = [Stat::P50, Stat::P90, Stat::P95, Stat::P99, Stat::Max];
+            let (stat, percent) = random
+                .choice(Vec::from_iter(stats.into_iter().zip([50, 90, 95, 99, 100])))
+                .unwrap();
+            let exact = values[(values.len() * percent).div_ceil(100) - 1];
+            let figure = execution(&pattern, stat).unwrap();
+            assert!(
+                figure.abs_diff(exact) <= exact / 50,
+                "{stat:?}: {figure} for {exact}"
+            );
+        }
+        let mean = values.iter().sum::<u64>() / 2000;
+        assert_eq!(execution(&pattern, Stat::Avg), Some(mean));
+    }
+}
+
+#[test]
+fn response_time_includes_the_wait_and_unsampled_memory_is_unknown() {
+    let pattern = numbered(&Patterns::new(MIB), 1);
+    assert_eq!(execution(&pattern, Stat::P50), None);
+    let waited = Run {
+        queued: Duration::from_micros(700),
+        rows: u64::MAX,
+        ..run(300)
+    };
+    pattern.record(Instant::now(), &client("ann", 1), waited);
+    assert_eq!(pattern.figure(Measure::ResponseTime, Stat::Max), Some(1000));
+    assert_eq!(execution(&pattern, Stat::Max), Some(300));
+    assert_eq!(pattern.figure(Measure::PeakMemory, Stat::Max), None);
+    assert!(pattern.figure(Measure::ResultRows, Stat::P50) > Some(u64::MAX / 50 * 49));
+}
+
+#[test]
+fn a_run_counts_for_at_least_one_day_and_at_most_two() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let pattern = numbered(&patterns, 1);
+    pattern.record(now, &ann, run(9000));
+    pattern.record(now + DAY, &ann, run(10));
+    assert_eq!(
+        (pattern.count(), execution(&pattern, Stat::Max)),
+        (2, Some(9000))
+    );
+    patterns.age(now + 2 * DAY);
+    assert_eq!(
+        (pattern.count(), execution(&pattern, Stat::P99)),
+        (1, Some(10))
+    );
+    patterns.age(now + 3 * DAY);
+    assert_eq!((pattern.count(), execution(&pattern, Stat::P99)), (0, None));
+    assert!(pattern.senders().is_empty());
+}
+
+#[test]
+fn refusals_are_not_runs_and_recent_time_halves_each_minute() {
+    let (pattern, ann, now) = (
+        numbered(&Patterns::new(MIB), 1),
+        client("ann", 1),
+        Instant::now(),
+    );
+    pattern.record_refusal(now, &ann);
+    pattern.record(
+        now,
+        &ann,
+        Run {
+            killed: true,
+            ..run(8000)
+        },
+    );
+    let expected = Summary {
+        count: 1,
+        refusals: 1,
+        kills: 1,
+        total_time: Duration::from_millis(8),
+        recent_time: Duration::from_millis(1),
+    };
+    assert_eq!(pattern.summary(now + Duration::from_secs(180)), expected);
+    assert_eq!(pattern.senders(), [(ann, 2)]);
+}
+
+#[test]
+fn a_user_with_many_hosts_does_not_hide_another_user() {
+    let (pattern, now) = (numbered(&Patterns::new(MIB), 1), Instant::now());
+    pattern.record(now, &client("ann", 1), run(1));
+    for host in 0..100 {
+        pattern.record(now + Duration::from_secs(600), &client("app", host), run(1));
+    }
+    let senders = pattern.senders();
+    assert_eq!(senders.len(), 16);
+    assert!(senders.contains(&(client("ann", 1), 1)));
+}
+
+#[test]
+fn history_is_per_database_and_a_reset_clears_it_in_all() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let (shop, other) = (numbered(&patterns, 1), numbered(&patterns, 2));
+    let blog = patterns.get("blog", PatternHash(1), b"SELECT c1 FROM t");
+    for pattern in [&shop, &shop, &blog, &other] {
+        pattern.record(now, &ann, run(1));
+    }
+    assert_eq!([shop.count(), blog.count(), other.count()], [2, 1, 1]);
+    assert_eq!(patterns.reset(now, PatternHash(1)), 2);
+    assert_eq!([shop.count(), blog.count(), other.count()], [0, 0, 1]);
+}
+
+#[test]
+fn a_flood_of_one_off_or_twice_run_statements_does_not_erase_known_ones() {
+    for runs in [1, 2] {
+        let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+        for number in 0..600 {
+            (0..5).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
+        }
+        numbered(&patterns, 600).record(now, &ann, run(60_000_000));
+        let still_running = numbered(&patterns, 601);
+        for number in 1000..20_000 {
+            (0..runs).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
+            assert!(patterns.bytes() <= MIB);
+        }
+        let lost = (0..=601).filter(|&number| !patterns.contains("shop", PatternHash(number)));
+        assert_eq!(lost.count(), 0);
+        assert!(!still_running.is_retired());
+    }
+}
+
+#[test]
+fn growing_histories_stay_inside_the_limit_and_evicted_patterns_are_not_counted() {
+    let (patterns, ann, now) = (Patterns::new(MIB / 4), client("ann", 1), Instant::now());
+    for micros in (1..200).map(|step| step * step * step) {
+        for number in 0..100 {
+            numbered(&patterns, number).record(now, &ann, run(micros));
+            assert!(patterns.bytes() <= MIB / 4);
+        }
+    }
+    let charged = patterns.snapshot().into_iter().map(|it| it.charged());
+    assert_eq!(patterns.bytes(), charged.sum::<usize>());
+}
+
+#[test]
+fn a_pattern_with_the_hash_of_another_keeps_its_own_shape() {
+    let patterns = Patterns::new(MIB);
+    let commit = patterns.get("", PatternHash(1), b"COMMIT");
+    let forged = patterns.get("", PatternHash(1), b"DELETE FROM t");
+    assert_eq!(commit.shape().class, Class::Control);
+    assert_eq!(forged.shape().class, Class::Work);
+}
+
+#[test]
+fn saved_history_comes_back_and_a_long_pattern_regains_its_tables() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let text = format!("SELECT {}b FROM hidden", "a, ".repeat(3000));
+    let long = patterns.get("shop", PatternHash(1), text.as_bytes());
+    assert!(long.text().ends_with('…') && long.text().len() < 5000);
+    (1..=100).for_each(|micros| long.record(now, &ann, run(micros * 1000)));
+    let records: Vec<Record> = patterns.unsaved().collect();
+    assert_eq!((records.len(), patterns.unsaved().count()), (1, 0));
+
+    let restarted = Patterns::new(MIB);
+    assert!(!restarted.restore(now + 3 * DAY, &records[0]));
+    assert!(restarted.restore(now, &records[0]));
+    assert!(restarted.snapshot()[0].shape().tables.is_empty());
+    let restored = restarted.get("shop", PatternHash(1), text.as_bytes());
+    assert_eq!(execution(&restored, Stat::P90), execution(&long, Stat::P90));
+    assert_eq!(restored.senders(), [(ann, 100)]);
+    assert_eq!(&*restored.shape().tables[0].name, "hidden");
+}
+
+#[test]
+fn a_damaged_record_is_left_out() {
+    let (patterns, now) = (Patterns::new(MIB), Instant::now());
+    numbered(&patterns, 1).record(now, &client("ann", 1), run(5));
+    let record = patterns.unsaved().next().unwrap();
+    let json = String::from_utf8(record.history.clone()).unwrap();
+    for damaged in [&json[1..], &json.replace("\"count\":1", "\"count\":9")] {
+        let history = damaged.into();
+        assert!(!Patterns::new(MIB).restore(
+            now,
+            &Record {
+                history,
+                ..record.clone()
+            }
+        ));
+    }
+}
