@@ -1,1 +1,41 @@
-//! The resource-group tree, its selectors and its scheduler.
+//! Resource groups: the tree, its selectors and the scheduler. No I/O and no clock.
+//!
+//! A [`Spec`] is what was declared, in a file or with `wlm`. [`Tree::build`] checks it.
+//! [`Tree::select`] gives each statement a [`Route`], and the [`Scheduler`] decides when it starts.
+
+mod conditions;
+mod error;
+mod file;
+mod group;
+mod json;
+mod keys;
+mod route;
+mod scheduler;
+mod selector;
+mod settings;
+mod spec;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod units;
+
+pub use conditions::SELECTOR_KEYS;
+pub use error::{Error, Place};
+pub use group::DEFAULT_LONG_QUERY_TIME;
+pub use keys::{Key, Values};
+pub use route::Route;
+pub use scheduler::{
+    Arrival, Ask, Blocker, Counters, GroupStatus, GroupTotals, Limit, Overdraft, Scheduler, Ticket,
+    Usage, Why, Woken,
+};
+pub use selector::RouteMemo;
+pub use settings::{GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};
+pub use spec::{GroupSpec, SelectorSpec, Spec};
+pub use tree::{Context, Tree};
+pub use units::{duration as parse_duration, show_duration, show_size, size as parse_size};
+
+/// The root of the tree. It has no limits and is not part of any path.
+pub const ROOT_GROUP: &str = "user_default";
+/// The leaf that takes everything when nothing is configured.
+pub const DEFAULT_GROUP: &str = "default";

@@ -1,0 +1,190 @@
+//! The keys of a selector, and the typed conditions that they fill in.
+
+use std::{net::IpAddr, ops::RangeInclusive};
+
+use ipnet::IpNet;
+use regex::Regex;
+use regex_syntax::hir::{Hir, Look};
+use serde_json::Value;
+
+use super::keys::{self, Key, set};
+use super::units;
+use crate::sql::QueryType;
+use crate::workload::Measure;
+
+#[derive(Debug, Default)]
+pub struct Conditions {
+    pub(super) regexes: Vec<(Subject, Regex)>,
+    pub(super) source_ip: Option<Vec<IpNet>>,
+    pub(super) query_type: Option<QueryType>,
+    pub(super) client_tags: Vec<String>,
+    /// Ranges for the pattern's medians, in the units of the history.
+    pub(super) estimates: Vec<(Measure, RangeInclusive<u64>)>,
+}
+
+/// What a regex is matched against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Subject {
+    User,
+    OriginalUser,
+    UserGroup,
+    Source,
+    Database,
+    QueryText,
+}
+
+/// Every key of a selector but `group`.
+pub const SELECTOR_KEYS: &[Key<Conditions>] = &[
+    Key {
+        name: "user",
+        help: "A regex for the session's user.",
+        read: |c, text| c.regex(Subject::User, text),
+    },
+    Key {
+        name: "original_user",
+        help: "A regex for the user before any change of user.",
+        read: |c, text| c.regex(Subject::OriginalUser, text),
+    },
+    Key {
+        name: "authenticated_user",
+        help: "The same as user.",
+        read: |c, text| c.regex(Subject::User, text),
+    },
+    Key {
+        name: "user_group",
+        help: "A regex for one of the user's groups in [user_groups].",
+        read: |c, text| c.regex(Subject::UserGroup, text),
+    },
+    Key {
+        name: "source",
+        help: "A regex for the program_name connection attribute, else _client_name.",
+        read: |c, text| c.regex(Subject::Source, text),
+    },
+    Key {
+        name: "source_ip",
+        help: "A list of client addresses and ranges.",
+        read: |c, text| set(&mut c.source_ip, networks(text)),
+    },
+    Key {
+        name: "database",
+        help: "A regex for the current database.",
+        read: |c, text| c.regex(Subject::Database, text),
+    },
+    Key {
+        name: "query_text",
+        help: "A regex for the SQL text, comments included.",
+        read: |c, text| c.regex(Subject::QueryText, text),
+    },
+    Key {
+        name: "query_type",
+        help: "SELECT, EXPLAIN, DESCRIBE, INSERT, UPDATE, DELETE, ANALYZE or DATA_DEFINITION.",
+        read: |c, text| set(&mut c.query_type, keys::choice(text, &QueryType::NAMES)),
+    },
+    Key {
+        name: "client_tags",
+        help: "A list of tags that must all be present.",
+        read: |c, text| list(text).map(|tags| c.client_tags = tags),
+    },
+    Key {
+        name: "selector_resource_estimate",
+        help: r#"Bounds on the pattern's median executionTime, cpuTime or peakMemory, as in {"executionTime":{"min":"1s"}}."#,
+        read: |c, text| estimates(text).map(|estimates| c.estimates = estimates),
+    },
+];
+
+impl Conditions {
+    /// Anchors the parsed form, since no wrapping of the text is safe from `a)|(b` or `(?x)#`.
+    fn regex(&mut self, subject: Subject, text: &str) -> Result<(), String> {
+        let parsed = regex_syntax::ParserBuilder::new()
+            .dot_matches_new_line(true)
+            .build()
+            .parse(text);
+        let parsed = parsed.map_err(|error| match error {
+            _ if text.contains(r"\k<") => "backreferences are not supported".into(),
+            regex_syntax::Error::Parse(error) => error.kind().to_string(),
+            regex_syntax::Error::Translate(error) => error.kind().to_string(),
+            error => error.to_string(),
+        });
+        let whole = parsed
+            .map(|parsed| Hir::concat(vec![Hir::look(Look::Start), parsed, Hir::look(Look::End)]));
+        let regex = whole
+            .and_then(|whole| Regex::new(&whole.to_string()).map_err(|error| error.to_string()));
+        self.regexes.push((
+            subject,
+            regex.map_err(|problem| format!("bad regex '{text}': {problem}"))?,
+        ));
+        Ok(())
+    }
+}
+
+/// A JSON list of texts, or texts separated by commas.
+fn list(text: &str) -> Result<Vec<String>, String> {
+    if text.trim_start().starts_with(['[', '{']) {
+        return serde_json::from_str(text).map_err(|_| format!("'{text}' is not a list of texts"));
+    }
+    let items: Vec<String> = text.split(',').map(|item| item.trim().into()).collect();
+    if items.iter().any(String::is_empty) {
+        return Err(format!("'{text}' has an empty item"));
+    }
+    Ok(items)
+}
+
+fn networks(text: &str) -> Result<Vec<IpNet>, String> {
+    let network = |item: &String| {
+        let address = item
+            .parse()
+            .map(|address: IpAddr| IpNet::from(address.to_canonical()));
+        address
+            .or_else(|_| item.parse())
+            .map_err(|_| format!("'{item}' is not an address or a range such as 10.0.0.0/8"))
+    };
+    list(text)?.iter().map(network).collect()
+}
+
+fn estimates(text: &str) -> Result<Vec<(Measure, RangeInclusive<u64>)>, String> {
+    let json = serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?;
+    let mut estimates = Vec::new();
+    for (figure, bounds) in members(&json, ["executionTime", "cpuTime", "peakMemory"])? {
+        // The server does not report CPU time per statement, so execution time stands in for it.
+        let measure = if figure == "peakMemory" {
+            Measure::PeakMemory
+        } else {
+            Measure::ExecutionTime
+        };
+        let (mut min, mut max) = (0, u64::MAX);
+        for (bound, value) in members(bounds, ["min", "max"])? {
+            let value = value
+                .as_str()
+                .ok_or_else(|| format!("{value} is not a text with a unit"))?;
+            *(if bound == "min" { &mut min } else { &mut max }) = match measure {
+                Measure::PeakMemory => units::size(value)?,
+                _ => units::duration(value)?.as_micros() as u64,
+            };
+        }
+        if min > max {
+            return Err(format!("the min of {figure} exceeds its max"));
+        }
+        estimates.push((measure, min..=max));
+    }
+    Ok(estimates)
+}
+
+fn members<'a, const N: usize>(
+    json: &'a Value,
+    names: [&'static str; N],
+) -> Result<Vec<(&'static str, &'a Value)>, String> {
+    let object = json
+        .as_object()
+        .ok_or_else(|| format!("{json} is not an object"))?;
+    let named = |(key, value): (&String, &'a Value)| {
+        Ok((
+            keys::find(key, names).map_err(|problem| format!("'{key}': {problem}"))?,
+            value,
+        ))
+    };
+    object
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(named)
+        .collect()
+}

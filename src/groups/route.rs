@@ -1,0 +1,115 @@
+//! Where a statement goes: one instance of a declared group.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::group::Group;
+use super::{DEFAULT_LONG_QUERY_TIME, ROOT_GROUP};
+
+/// Cheap to clone. Routes to the same instance are equal, even if made from different trees.
+#[derive(Clone)]
+pub struct Route(Arc<Inner>);
+
+struct Inner {
+    group: Arc<Group>,
+    name: Arc<str>,
+    /// The segments as `Group::expand` writes them, then the declared path. The name alone would
+    /// let the user `admin` of `g.${USER}` into the declared `g.admin`.
+    key: Arc<str>,
+}
+
+impl Route {
+    /// `segments` is what `group.expand` wrote.
+    pub(super) fn new(group: &Arc<Group>, segments: &str) -> Self {
+        let name = segments.trim_end_matches('\0').replace('\0', ".").into();
+        let key = format!("{segments}{}", group.path).into();
+        Self(Arc::new(Inner {
+            group: group.clone(),
+            name,
+            key,
+        }))
+    }
+
+    /// The instance's dotted name, such as `bi.ann`.
+    pub fn name(&self) -> &Arc<str> {
+        &self.0.name
+    }
+
+    /// The declared path, such as `bi.${USER}`.
+    pub fn declared(&self) -> &Arc<str> {
+        &self.0.group.path
+    }
+
+    /// Whether the route is in the group declared as `path`, or below it.
+    pub fn is_within(&self, path: &str) -> bool {
+        let below = self.declared().strip_prefix(path);
+        path == ROOT_GROUP || below.is_some_and(|below| below.is_empty() || below.starts_with('.'))
+    }
+
+    /// The tightest limit on the path, and the declared group that sets it.
+    pub fn max_execution_time(&self) -> Option<(Duration, &Arc<str>)> {
+        self.0
+            .group
+            .max_execution_time
+            .as_ref()
+            .map(|(time, group)| (*time, group))
+    }
+
+    /// The lowest concurrency limit on the path, an adaptive one at its floor. Of several routes,
+    /// the one with the lowest is the most tightly limited.
+    pub fn tightness(&self) -> u32 {
+        let limits = self.0.group.lineage().flat_map(|group| {
+            [
+                group.settings.hard_concurrency_limit,
+                group.settings.adaptive_concurrency.then_some(1),
+            ]
+        });
+        limits.flatten().min().unwrap_or(u32::MAX)
+    }
+
+    /// If the leaf hands over its long statements: from what time on, and to which declared leaf.
+    pub fn long_queries(&self) -> Option<(Duration, &str)> {
+        let settings = &self.0.group.settings;
+        let group = settings.long_query_group.as_deref()?;
+        Some((
+            settings.long_query_time.unwrap_or(DEFAULT_LONG_QUERY_TIME),
+            group,
+        ))
+    }
+
+    pub(super) fn group(&self) -> &Arc<Group> {
+        &self.0.group
+    }
+
+    pub(super) fn key(&self) -> &Arc<str> {
+        &self.0.key
+    }
+
+    pub(super) fn segments(&self) -> &str {
+        &self.0.key[..self.0.key.len() - self.declared().len()]
+    }
+
+    /// The instance above this one; `None` for the root of the tree.
+    pub(super) fn parent(&self) -> Option<Self> {
+        let parent = self.0.group.parent.as_ref()?;
+        let end = self
+            .segments()
+            .trim_end_matches('\0')
+            .rfind('\0')
+            .map_or(0, |nul| nul + 1);
+        Some(Self::new(parent, &self.segments()[..end]))
+    }
+}
+
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.key == other.0.key
+    }
+}
+
+impl Eq for Route {}
+
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Route").field(self.name()).finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! Who goes next. One structure serves a parent's ready children and a leaf's waiting statements,
+//! under all four policies: the policy only decides what a contender's [`Rank`] is.
+
+use std::{cmp::Ordering, collections::BTreeSet};
+
+use super::lottery::Lottery;
+
+/// The lowest goes first. The fields count in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub at_soft_limit: bool,
+    pub load: Load,
+    /// Minus the priority.
+    pub urgency: i32,
+    /// When it joined the line, or when its statement arrived.
+    pub turn: u64,
+}
+
+/// `running / weight`, compared exactly.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Load {
+    pub running: u32,
+    pub weight: u32,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            running: 0,
+            weight: 1,
+        }
+    }
+}
+
+impl Ord for Load {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (u64::from(self.running) * u64::from(other.weight))
+            .cmp(&(u64::from(other.running) * u64::from(self.weight)))
+    }
+}
+
+impl PartialOrd for Load {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Load {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Load {}
+
+/// What a contender keeps in order to leave its line.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spot {
+    pub rank: Rank,
+    seat: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    ordered: BTreeSet<(Rank, usize)>,
+    /// Those below their soft limit, then the others.
+    lotteries: Option<Box<[Lottery; 2]>>,
+}
+
+impl Line {
+    pub fn is_empty(&self) -> bool {
+        self.ordered.is_empty() && self.lotteries().all(Lottery::is_empty)
+    }
+
+    /// With `tickets`, the contender enters a lottery instead of standing in order.
+    pub fn join(&mut self, contender: usize, rank: Rank, tickets: Option<u32>) -> Spot {
+        let seat = tickets.map(|tickets| self.lottery(rank).enter(contender, tickets));
+        if seat.is_none() {
+            self.ordered.insert((rank, contender));
+        }
+        Spot { rank, seat }
+    }
+
+    pub fn leave(&mut self, contender: usize, spot: Spot) {
+        match spot.seat {
+            Some(seat) => self.lottery(spot.rank).withdraw(seat),
+            None => drop(self.ordered.remove(&(spot.rank, contender))),
+        }
+    }
+
+    pub fn best(&self) -> Option<Rank> {
+        self.ordered.first().map(|(rank, _)| *rank)
+    }
+
+    /// The next to go, who stays in the line.
+    pub fn pick(&self, random: &mut fastrand::Rng) -> Option<usize> {
+        let first = self.ordered.first().map(|(_, contender)| *contender);
+        first.or_else(|| self.lotteries().find_map(|lottery| lottery.draw(random)))
+    }
+
+    fn lotteries(&self) -> impl Iterator<Item = &Lottery> {
+        self.lotteries.iter().flat_map(|both| both.iter())
+    }
+
+    fn lottery(&mut self, rank: Rank) -> &mut Lottery {
+        &mut self.lotteries.get_or_insert_default()[usize::from(rank.at_soft_limit)]
+    }
+}

@@ -1,0 +1,286 @@
+//! Decides when each statement starts. A plain value that is told the time.
+//!
+//! Every call that frees capacity also dispatches, so between calls nothing waits that could run,
+//! and a newcomer that finds room overtakes nobody. Waiters that start or fail as a result of a
+//! call are appended to its `out`. The driver calls [`Scheduler::advance`] at
+//! [`Scheduler::next_deadline`], which any call may bring forward.
+
+mod changes;
+mod dispatch;
+mod instance;
+mod instances;
+mod line;
+mod lottery;
+mod meters;
+mod queueing;
+mod running;
+mod status;
+mod why;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use self::instance::Instance;
+use self::line::Spot;
+pub use self::status::{Counters, GroupStatus, GroupTotals};
+pub use self::why::{Blocker, Limit, Why};
+use super::{Route, Tree};
+use crate::sql::Priority;
+
+/// Waiters that have started, with their tickets, or failed, in which case the ticket is spent.
+pub type Woken<T> = Vec<(T, Result<Ticket, Why>)>;
+
+/// One statement's place in a queue, and then its slot. Once spent, it has no effect anywhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    index: usize,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ask<'a> {
+    pub route: &'a Route,
+    pub priority: Priority,
+    /// Applies if it is shorter than the group's own.
+    pub queue_timeout: Option<Duration>,
+    /// Start at once, even in a full group.
+    pub overdraft: Option<Overdraft>,
+}
+
+/// The only grounds on which a group runs more than its limits allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overdraft {
+    /// The session holds locks that others may be waiting for.
+    LockHolder,
+    /// All that runs in the group waits for a lock, which this statement may be the one to free.
+    Jam,
+    /// The statement was already running in another group.
+    Moved,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Arrival {
+    Run(Ticket),
+    Wait(Ticket),
+    Refuse(Why),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// Since the last report.
+    pub cpu: Duration,
+    /// In use now.
+    pub memory: u64,
+}
+
+/// `T` is whatever the driver needs to wake a waiter.
+#[derive(Debug)]
+pub struct Scheduler<T> {
+    tree: Arc<Tree>,
+    paused: bool,
+    /// The latest time it was told. Callers read the clock before they take the lock.
+    now: Instant,
+    random: fastrand::Rng,
+    /// Numbers tickets and turns.
+    serial: u64,
+    statements: Slab<Statement<T>>,
+    instances: Slab<Instance>,
+    by_key: HashMap<Arc<str>, usize>,
+    template_instances: usize,
+    /// Instances that were spare when last seen, oldest first.
+    spare: VecDeque<usize>,
+    next_sweep: Option<Instant>,
+    /// The counters of dropped instances, by declared path.
+    inherited: HashMap<Arc<str>, Counters>,
+    /// When each waiter gives up, and when each instance's alarm rings.
+    deadlines: BTreeSet<(Instant, usize)>,
+    alarms: BTreeSet<(Instant, usize)>,
+}
+
+/// The index of the instance at the root of the tree.
+const ROOT: usize = 0;
+
+#[derive(Debug)]
+struct Statement<T> {
+    serial: u64,
+    instance: usize,
+    state: State<T>,
+}
+
+#[derive(Debug)]
+enum State<T> {
+    Waiting(Box<Waiter<T>>),
+    Running { memory: u64 },
+}
+
+#[derive(Debug)]
+struct Waiter<T> {
+    handle: T,
+    priority: Priority,
+    since: Instant,
+    /// Its group's `max_queued_time`, and its own `queue_timeout`.
+    group_timeout: Duration,
+    own_timeout: Option<Duration>,
+    spot: Option<Spot>,
+}
+
+impl<T> Scheduler<T> {
+    /// `seed` decides the lotteries.
+    pub fn new(tree: Arc<Tree>, now: Instant, seed: u64) -> Self {
+        let mut scheduler = Self {
+            paused: false,
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            serial: 0,
+            statements: Slab::new(),
+            instances: Slab::new(),
+            by_key: HashMap::new(),
+            template_instances: 0,
+            spare: VecDeque::new(),
+            next_sweep: None,
+            inherited: HashMap::new(),
+            deadlines: BTreeSet::new(),
+            alarms: BTreeSet::new(),
+            tree,
+        };
+        scheduler.create(Route::new(&scheduler.tree.root, ""), None);
+        scheduler.create_fixed_instances();
+        scheduler
+    }
+
+    /// `waiter` is called only if the statement has to wait.
+    pub fn arrive(
+        &mut self,
+        now: Instant,
+        ask: Ask,
+        waiter: impl FnOnce() -> T,
+        out: &mut Woken<T>,
+    ) -> Arrival {
+        self.advance(now, out);
+        let must_run = self.paused || ask.overdraft.is_some();
+        let instance = match self.instance(ask.route) {
+            Ok(instance) => instance,
+            Err(nearest) if must_run => nearest,
+            Err(nearest) => return Arrival::Refuse(self.too_many_instances(ask.route, nearest)),
+        };
+        let Some(blocker) = self.blocker(instance).filter(|_| !must_run) else {
+            self.occupy(instance, None, 0, ask.overdraft);
+            self.count_start(instance, Duration::ZERO);
+            self.refresh(instance);
+            return Arrival::Run(self.issue(instance, State::Running { memory: 0 }));
+        };
+        if let Err(why) = self.check_room(instance, blocker) {
+            return Arrival::Refuse(why);
+        }
+        let waiter = Waiter {
+            handle: waiter(),
+            priority: ask.priority,
+            since: self.now,
+            group_timeout: self.group_timeout(instance),
+            own_timeout: ask.queue_timeout,
+            spot: None,
+        };
+        let ticket = self.issue(instance, State::Waiting(Box::new(waiter)));
+        self.enqueue(ticket.index);
+        Arrival::Wait(ticket)
+    }
+
+    /// Ends a statement, running or waiting. `cpu` is what it has used since the last report.
+    pub fn leave(&mut self, now: Instant, ticket: Ticket, cpu: Duration, out: &mut Woken<T>) {
+        self.advance(now, out);
+        let Some(&Statement {
+            instance,
+            ref state,
+            ..
+        }) = self.statement(ticket)
+        else {
+            return;
+        };
+        match *state {
+            State::Waiting(_) => self.dequeue(ticket.index),
+            State::Running { memory } => {
+                self.charge(instance, cpu);
+                self.vacate(instance, None, memory);
+            }
+        }
+        self.statements.remove(ticket.index);
+        self.refresh(instance);
+        self.dispatch(out);
+    }
+
+    /// Does what time has made due. Expiry comes first, so an expired waiter takes no slot.
+    pub fn advance(&mut self, now: Instant, out: &mut Woken<T>) {
+        self.now = self.now.max(now);
+        if self
+            .next_deadline()
+            .is_none_or(|deadline| deadline > self.now)
+        {
+            return;
+        }
+        while let Some(&(_, index)) = self.deadlines.first().filter(|(at, _)| *at <= self.now) {
+            self.expire(index, out);
+        }
+        while let Some(&(_, instance)) = self.alarms.first().filter(|(at, _)| *at <= self.now) {
+            self.set_alarm(instance, None);
+            self.refresh(instance);
+        }
+        self.dispatch(out);
+        self.sweep();
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let first = |timers: &BTreeSet<(Instant, usize)>| timers.first().map(|(at, _)| *at);
+        [first(&self.deadlines), first(&self.alarms), self.next_sweep]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn issue(&mut self, instance: usize, state: State<T>) -> Ticket {
+        self.serial += 1;
+        let index = self.statements.insert(Statement {
+            serial: self.serial,
+            instance,
+            state,
+        });
+        Ticket {
+            index,
+            serial: self.serial,
+        }
+    }
+
+    fn statement(&self, ticket: Ticket) -> Option<&Statement<T>> {
+        self.statements
+            .get(ticket.index)
+            .filter(|statement| statement.serial == ticket.serial)
+    }
+
+    /// An instance and all above it.
+    fn path(&self, instance: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(instance), |index| self.instances[*index].parent)
+    }
+
+    /// Visits an instance and those above it, stopping short of `until`.
+    fn climb(
+        &mut self,
+        instance: usize,
+        until: Option<usize>,
+        mut visit: impl FnMut(&mut Instance),
+    ) {
+        let mut next = Some(instance);
+        while let Some(index) = next.filter(|_| next != until) {
+            let instance = &mut self.instances[index];
+            visit(instance);
+            next = instance.parent;
+        }
+    }
+
+    /// The lowest group on the path that cannot run more.
+    fn blocker(&self, instance: usize) -> Option<Blocker> {
+        self.path(instance)
+            .find_map(|index| self.instances[index].blocker(self.now))
+    }
+}

@@ -1,0 +1,138 @@
+//! Running statements: the slots they hold, what they use, and moves between groups.
+
+use std::time::{Duration, Instant};
+
+use super::{Overdraft, Scheduler, State, Statement, Ticket, Usage, Woken};
+use crate::groups::Route;
+
+impl<T> Scheduler<T> {
+    pub fn report(&mut self, now: Instant, ticket: Ticket, usage: Usage, out: &mut Woken<T>) {
+        self.advance(now, out);
+        let Some((instance, before)) = self.running(ticket) else {
+            return;
+        };
+        // No sum of statements can overflow, whatever the server reports.
+        let memory = usage.memory.min(1 << 44);
+        self.statements[ticket.index].state = State::Running { memory };
+        self.climb(instance, None, |instance| {
+            instance.memory = instance.memory - before + memory
+        });
+        self.charge(instance, usage.cpu);
+        self.refresh(instance);
+        self.dispatch(out);
+    }
+
+    /// A lock holder's next statement takes over the slot that the last one kept.
+    pub fn reuse(&mut self, now: Instant, ticket: Ticket, route: &Route, out: &mut Woken<T>) {
+        self.advance(now, out);
+        let Some((from, memory)) = self.running(ticket) else {
+            return;
+        };
+        self.statements[ticket.index].state = State::Running { memory: 0 };
+        self.climb(from, None, |instance| instance.memory -= memory);
+        let to = self.transfer(ticket.index, route, 0, Overdraft::LockHolder);
+        self.count_start(to, Duration::ZERO);
+        self.refresh_both(from, to);
+        self.dispatch(out);
+    }
+
+    /// A running statement goes on running and counts in `route` from now on. A waiting one
+    /// queues there instead, and may start or be refused, through `out`.
+    pub fn resubmit(&mut self, now: Instant, ticket: Ticket, route: &Route, out: &mut Woken<T>) {
+        self.advance(now, out);
+        if let Some((from, memory)) = self.running(ticket) {
+            let to = self.transfer(ticket.index, route, memory, Overdraft::Moved);
+            self.refresh_both(from, to);
+            self.dispatch(out);
+        } else if self.statement(ticket).is_some() {
+            self.requeue(ticket.index, route, out);
+        }
+    }
+
+    /// Moves a slot. Groups above both ends see no change, so they are not overdrawn.
+    fn transfer(
+        &mut self,
+        index: usize,
+        route: &Route,
+        memory: u64,
+        overdraft: Overdraft,
+    ) -> usize {
+        let from = self.statements[index].instance;
+        let (Ok(to) | Err(to)) = self.instance(route);
+        if to != from {
+            let shared = self
+                .path(to)
+                .find(|above| self.path(from).any(|other| other == *above));
+            self.vacate(from, shared, memory);
+            self.occupy(to, shared, memory, Some(overdraft));
+            self.statements[index].instance = to;
+        }
+        to
+    }
+
+    fn refresh_both(&mut self, from: usize, to: usize) {
+        self.refresh(from);
+        if to != from {
+            self.refresh(to);
+        }
+    }
+
+    pub(super) fn occupy(
+        &mut self,
+        instance: usize,
+        until: Option<usize>,
+        memory: u64,
+        overdraft: Option<Overdraft>,
+    ) {
+        let (now, overdraft) = (self.now, overdraft.filter(|_| !self.paused));
+        self.climb(instance, until, |instance| {
+            if let Some(overdraft) = overdraft
+                && instance.limit_reached(now).is_some()
+            {
+                instance.counters.overdrafts[overdraft as usize] += 1;
+            }
+            instance.running += 1;
+            instance.memory += memory;
+            instance.used = true;
+        });
+    }
+
+    pub(super) fn vacate(&mut self, instance: usize, until: Option<usize>, memory: u64) {
+        self.climb(instance, until, |instance| {
+            instance.running -= 1;
+            instance.memory -= memory;
+        });
+    }
+
+    pub(super) fn count_start(&mut self, instance: usize, waited: Duration) {
+        let now = self.now;
+        self.climb(instance, None, |instance| {
+            instance.counters.count_start(waited);
+            if let Some(bucket) = &mut instance.bucket {
+                bucket.take(now);
+            }
+        });
+    }
+
+    pub(super) fn charge(&mut self, instance: usize, cpu: Duration) {
+        let now = self.now;
+        self.climb(instance, None, |instance| {
+            instance.counters.cpu = instance.counters.cpu.saturating_add(cpu);
+            if let Some(account) = &mut instance.cpu {
+                account.charge(now, cpu);
+            }
+        });
+    }
+
+    /// The instance and the memory of a statement that runs.
+    fn running(&self, ticket: Ticket) -> Option<(usize, u64)> {
+        match *self.statement(ticket)? {
+            Statement {
+                instance,
+                state: State::Running { memory },
+                ..
+            } => Some((instance, memory)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What the scheduler shows of itself: live groups, and totals for metrics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::instance::Instance;
+use super::{Limit, Scheduler};
+use crate::groups::{Route, Settings};
+
+/// What has happened in a group and below it. Each figure only grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub started: u64,
+    /// On arrival: a full queue, or no room for an instance.
+    pub refused: u64,
+    pub timed_out: u64,
+    /// Times that this very group went past a limit, indexed by [`Overdraft`](super::Overdraft).
+    pub overdrafts: [u64; 3],
+    /// How many of the started statements had waited, for how long in all, and the longest.
+    pub waits: u64,
+    pub wait_time: Duration,
+    pub longest_wait: Duration,
+    pub cpu: Duration,
+}
+
+impl Counters {
+    pub(super) fn count_start(&mut self, waited: Duration) {
+        self.started += 1;
+        if !waited.is_zero() {
+            self.waits += 1;
+            self.wait_time = self.wait_time.saturating_add(waited);
+            self.longest_wait = self.longest_wait.max(waited);
+        }
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.started += other.started;
+        self.refused += other.refused;
+        self.timed_out += other.timed_out;
+        self.overdrafts =
+            std::array::from_fn(|kind| self.overdrafts[kind] + other.overdrafts[kind]);
+        self.waits += other.waits;
+        self.wait_time = self.wait_time.saturating_add(other.wait_time);
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+        self.cpu = self.cpu.saturating_add(other.cpu);
+    }
+}
+
+/// One live instance. Counts and usage include everything below it.
+#[derive(Clone, Debug)]
+pub struct GroupStatus {
+    pub name: Arc<str>,
+    pub declared: Arc<str>,
+    pub is_leaf: bool,
+    /// No longer in the tree, and draining.
+    pub removed: bool,
+    pub settings: Settings,
+    pub running: u32,
+    pub queued: u32,
+    /// How many may run now, with an adaptive limit and CPU use taken into account.
+    pub slots: Option<u32>,
+    pub memory: u64,
+    /// `soft_memory_limit` in bytes.
+    pub memory_limit: Option<u64>,
+    /// The balance of the CPU account, if the group has a CPU limit.
+    pub cpu: Option<Duration>,
+    /// What keeps it from running more.
+    pub limit_reached: Option<Limit>,
+    pub counters: Counters,
+}
+
+/// All instances of one declared group, past and present.
+#[derive(Clone, Debug, Default)]
+pub struct GroupTotals {
+    pub declared: Arc<str>,
+    pub is_leaf: bool,
+    pub instances: usize,
+    pub running: u32,
+    pub queued: u32,
+    pub memory: u64,
+    pub adaptive_limit: Option<u32>,
+    pub counters: Counters,
+}
+
+impl<T> Scheduler<T> {
+    /// Each parent comes before its children, and siblings by name.
+    pub fn groups(&self, now: Instant) -> Vec<GroupStatus> {
+        let mut live: Vec<_> = self.live().collect();
+        live.sort_unstable_by_key(|instance| {
+            (instance.route.segments(), instance.route.declared())
+        });
+        live.into_iter()
+            .map(|instance| instance.status(now.max(self.now)))
+            .collect()
+    }
+
+    /// One live instance.
+    pub fn group(&self, route: &Route) -> Option<GroupStatus> {
+        self.by_key
+            .get(route.key())
+            .map(|index| self.instances[*index].status(self.now))
+    }
+
+    /// By declared path, so that the number of rows does not depend on what clients send.
+    pub fn totals(&self) -> Vec<GroupTotals> {
+        let groups = self
+            .tree
+            .all()
+            .chain(self.live().map(|instance| &instance.group));
+        let mut totals = BTreeMap::new();
+        for group in groups {
+            totals.entry(&group.path).or_insert_with(|| GroupTotals {
+                declared: group.path.clone(),
+                is_leaf: group.is_leaf,
+                counters: self.inherited.get(&group.path).copied().unwrap_or_default(),
+                ..GroupTotals::default()
+            });
+        }
+        for instance in self.live() {
+            totals.entry(&instance.group.path).and_modify(|total| {
+                total.instances += 1;
+                total.running += instance.running;
+                total.queued += instance.queued;
+                total.memory += instance.memory;
+                total.adaptive_limit = instance.adaptive_limit.map(|_| instance.slots());
+                total.counters.add(&instance.counters);
+            });
+        }
+        totals.into_values().collect()
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Instance> {
+        let instances = self.instances.iter().map(|(_, instance)| instance);
+        instances.filter(|instance| {
+            instance.parent.is_some() && !(instance.removed && instance.is_idle())
+        })
+    }
+}
+
+impl Instance {
+    fn status(&self, now: Instant) -> GroupStatus {
+        let slots = self
+            .cpu
+            .map_or(self.slots(), |cpu| cpu.slots(self.slots(), now));
+        GroupStatus {
+            name: self.route.name().clone(),
+            declared: self.group.path.clone(),
+            is_leaf: self.group.is_leaf,
+            removed: self.removed,
+            settings: self.group.settings.clone(),
+            running: self.running,
+            queued: self.queued,
+            slots: (self.slots() < u32::MAX || slots == 0).then_some(slots),
+            memory: self.memory,
+            memory_limit: self.group.memory_limit,
+            cpu: self.cpu.map(|cpu| cpu.balance(now)),
+            limit_reached: self.limit_reached(now),
+            counters: self.counters,
+        }
+    }
+}

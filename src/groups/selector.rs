@@ -1,0 +1,220 @@
+//! Selectors, and choosing a statement's group with them.
+//!
+//! Most conditions depend on the session alone. A [`RouteMemo`] keeps the selectors that pass
+//! those, so that a statement meets only what is left, and usually nothing.
+
+use std::sync::Arc;
+
+use regex::{CaptureLocations, Regex};
+
+use super::conditions::{Conditions, Subject};
+use super::group::Group;
+use super::template::Variable;
+use super::{Error, Place, Route, SELECTOR_KEYS, SelectorSpec, Tree, keys};
+use crate::workload::{Client, Facts, Measure, Stat};
+
+/// How many routes a session remembers for a template that varies with the statement.
+const RECENT_ROUTES: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Selector {
+    conditions: Conditions,
+    group: Arc<Group>,
+    /// Whether the instance can differ between two statements of a session.
+    route_varies: bool,
+}
+
+/// One session's share of the work of selecting. It notices a new tree, client or database.
+#[derive(Debug, Default)]
+pub struct RouteMemo {
+    made_for: Option<(Arc<Vec<Selector>>, Arc<Client>)>,
+    database: String,
+    candidates: Vec<Candidate>,
+    segments: String,
+}
+
+/// A selector whose conditions on the session hold.
+#[derive(Debug)]
+struct Candidate {
+    index: usize,
+    session_captures: Vec<(String, String)>,
+    text_captures: Option<CaptureLocations>,
+    routes: Vec<Route>,
+}
+
+impl Tree {
+    /// The route of the first selector that matches.
+    pub fn select(&self, facts: &Facts, memo: &mut RouteMemo) -> Option<Route> {
+        let is_current = memo.made_for.as_ref().is_some_and(|(selectors, client)| {
+            Arc::ptr_eq(selectors, &self.selectors) && Arc::ptr_eq(client, facts.client)
+        });
+        if !is_current || memo.database != facts.pattern.database() {
+            memo.made_for = Some((self.selectors.clone(), facts.client.clone()));
+            memo.database.replace_range(.., facts.pattern.database());
+            let selectors = self.selectors.iter().enumerate();
+            memo.candidates.clear();
+            memo.candidates
+                .extend(selectors.filter_map(|(index, selector)| selector.candidate(index, facts)));
+        }
+        let mut candidates = memo.candidates.iter_mut();
+        candidates.find_map(|candidate| {
+            self.selectors[candidate.index].route(facts, candidate, &mut memo.segments)
+        })
+    }
+}
+
+impl Selector {
+    pub fn new(spec: &SelectorSpec, tree: &Tree) -> Result<Self, Error> {
+        let place = Place::Selector(spec.id);
+        let conditions = keys::read(SELECTOR_KEYS, &spec.conditions, &place)?;
+        let is_captured = |name: &str| {
+            conditions
+                .regexes
+                .iter()
+                .any(|(_, regex)| capture(regex, name).is_some())
+        };
+        let group = tree
+            .leaf(&spec.group, is_captured)
+            .map_err(|problem| place.error("group", problem))?;
+        let mut selector = Self {
+            conditions,
+            group: group.clone(),
+            route_varies: false,
+        };
+        selector.route_varies = group.variables().any(|variable| match variable {
+            Variable::Capture(name) => selector
+                .query_text()
+                .is_some_and(|regex| capture(regex, name).is_some()),
+            variable => *variable == Variable::PatternHash,
+        });
+        Ok(selector)
+    }
+
+    pub fn needs_memory(&self) -> bool {
+        self.conditions
+            .estimates
+            .iter()
+            .any(|(measure, _)| *measure == Measure::PeakMemory)
+    }
+
+    fn query_text(&self) -> Option<&Regex> {
+        let mut regexes = self.conditions.regexes.iter();
+        regexes
+            .find(|(subject, _)| *subject == Subject::QueryText)
+            .map(|(_, regex)| regex)
+    }
+
+    fn candidate(&self, index: usize, facts: &Facts) -> Option<Candidate> {
+        let client = facts.client;
+        if let Some(networks) = &self.conditions.source_ip {
+            networks
+                .iter()
+                .find(|network| network.contains(&client.address.to_canonical()))?;
+        }
+        let mut session_captures = Vec::new();
+        for (subject, regex) in &self.conditions.regexes {
+            let captures = match subject {
+                Subject::User => regex.captures(&client.user)?,
+                Subject::OriginalUser => regex.captures(&client.original_user)?,
+                Subject::UserGroup => client
+                    .user_groups
+                    .iter()
+                    .find_map(|group| regex.captures(group))?,
+                Subject::Source => regex.captures(&client.source)?,
+                Subject::Database => regex.captures(facts.pattern.database())?,
+                Subject::QueryText => continue,
+            };
+            let names = regex.capture_names().flatten();
+            session_captures.extend(
+                names.filter_map(|name| Some((name.into(), captures.name(name)?.as_str().into()))),
+            );
+        }
+        let text_captures = self
+            .query_text()
+            .filter(|_| self.route_varies)
+            .map(Regex::capture_locations);
+        Some(Candidate {
+            index,
+            session_captures,
+            text_captures,
+            routes: Vec::new(),
+        })
+    }
+
+    fn route(
+        &self,
+        facts: &Facts,
+        candidate: &mut Candidate,
+        segments: &mut String,
+    ) -> Option<Route> {
+        let Candidate {
+            session_captures,
+            text_captures,
+            routes,
+            ..
+        } = candidate;
+        if !self.fits_statement(facts) {
+            return None;
+        }
+        // `.` would stop at a byte that is not UTF-8, as in a binary literal.
+        let text = self
+            .query_text()
+            .map(|regex| (regex, String::from_utf8_lossy(facts.sql)));
+        match (&text, &mut *text_captures) {
+            (Some((regex, text)), Some(locations)) => drop(regex.captures_read(locations, text)?),
+            (Some((regex, text)), None) if !regex.is_match(text) => return None,
+            _ => {}
+        }
+        if let Some(route) = routes.first().filter(|_| !self.route_varies) {
+            return Some(route.clone());
+        }
+        let from_text = |name: &str| {
+            let (regex, text) = text.as_ref()?;
+            let (start, end) = text_captures.as_ref()?.get(capture(regex, name)?)?;
+            text.get(start..end)
+        };
+        let from_session = |name: &str| {
+            session_captures
+                .iter()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| &**value)
+        };
+        segments.clear();
+        self.group.expand(segments, &mut |variable, out| {
+            variable.write(out, facts, |name| {
+                from_text(name).or_else(|| from_session(name))
+            })
+        })?;
+        if let Some(route) = routes.iter().find(|route| route.segments() == segments) {
+            return Some(route.clone());
+        }
+        routes.truncate(RECENT_ROUTES - 1);
+        routes.insert(0, Route::new(&self.group, segments));
+        routes.first().cloned()
+    }
+
+    fn fits_statement(&self, facts: &Facts) -> bool {
+        let Conditions {
+            query_type,
+            estimates,
+            ..
+        } = &self.conditions;
+        let median = |measure| facts.pattern.figure(measure, Stat::P50);
+        (query_type.is_none() || *query_type == facts.pattern.shape().query_type)
+            && estimates.iter().all(|(measure, range)| {
+                median(*measure).is_some_and(|figure| range.contains(&figure))
+            })
+            && self.has_tags(facts)
+    }
+
+    fn has_tags(&self, facts: &Facts) -> bool {
+        self.conditions
+            .client_tags
+            .iter()
+            .all(|wanted| facts.tags().any(|tag| tag == *wanted))
+    }
+}
+
+fn capture(regex: &Regex, name: &str) -> Option<usize> {
+    regex.capture_names().position(|own| own == Some(name))
+}

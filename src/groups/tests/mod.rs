@@ -1,0 +1,10 @@
+//! Groups on simulated time.
+
+mod declaring;
+mod limits;
+mod live_changes;
+mod overdraft;
+mod policies;
+mod property;
+mod routing;
+mod world;

@@ -1,0 +1,486 @@
+//! Random trees and random events, checked after each against a model that shares no code with the
+//! scheduler. Time moves in whole milliseconds and rates are whole, so the model is exact.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use fastrand::Rng;
+
+use super::world::{Sent, ms, pairs};
+use crate::groups::*;
+
+/// Those named `x` come and go, which also turns leaves into parents and back.
+const PATHS: [&str; 11] = [
+    "r",
+    "r.a",
+    "r.a.x",
+    "r.a.x.x",
+    "r.b",
+    "r.b.p",
+    "r.b.q",
+    "r.${USER}",
+    "r.${USER}.p",
+    "r.${USER}.x",
+    "x",
+];
+
+#[derive(Clone, Copy, Default)]
+struct Limits {
+    hard: Option<u64>,
+    queue: Option<u64>,
+    memory: Option<u64>,
+    /// Soft and hard in ms, with a period of one second.
+    cpu: Option<(u64, u64)>,
+    rate: Option<u64>,
+}
+
+fn random_tree(random: &mut Rng, limits: &mut HashMap<String, Limits>) -> Arc<Tree> {
+    let mut spec = Spec::default();
+    let mut policies = HashMap::new();
+    for path in PATHS {
+        let parent = path
+            .rsplit_once('.')
+            .map(|(parent, _)| policies.get(parent).copied());
+        let comes_and_goes = path.ends_with('x');
+        if parent == Some(None) || (comes_and_goes && random.bool()) {
+            continue;
+        }
+        let policy = match parent.flatten() {
+            Some("query_priority") => "query_priority",
+            _ => [
+                "fair",
+                "weighted_fair",
+                "weighted",
+                "query_priority",
+                "null",
+            ][random.usize(..5)],
+        };
+        policies.insert(path, policy);
+        let mut maybe = |one_in, range: std::ops::Range<u64>| {
+            (random.u8(..one_in) == 0).then(|| random.u64(range))
+        };
+        // A removed group's debts are forgotten at a moment that the model does not know.
+        let own = Limits {
+            hard: maybe(2, 1..7).or(maybe(12, 0..1)),
+            queue: maybe(3, 0..12),
+            memory: maybe(4, 5..30),
+            cpu: maybe(4, 1..3)
+                .map(|s| (maybe(1, 0..s * 1000 + 1).unwrap(), s * 1000))
+                .filter(|_| !comes_and_goes),
+            rate: maybe(5, 0..4)
+                .map(|index| [2, 5, 10, 20][index as usize])
+                .filter(|_| !comes_and_goes),
+        };
+        let keys = [
+            ("hard", own.hard, ""),
+            ("soft", maybe(2, 0..own.hard.unwrap_or(4) + 1), ""),
+            (
+                "weight",
+                maybe(2, 1..5).filter(|_| {
+                    parent
+                        .flatten()
+                        .is_some_and(|it| it.starts_with("weighted"))
+                }),
+                "",
+            ),
+            ("queue", own.queue, ""),
+            ("max_queued_time", maybe(3, 100..5000), "ms"),
+            ("soft_memory_limit", own.memory, "B"),
+            ("soft_cpu_limit", own.cpu.map(|(soft, _)| soft), "ms"),
+            ("hard_cpu_limit", own.cpu.map(|(_, hard)| hard), "ms"),
+            ("max_starts_per_second", own.rate, ""),
+        ];
+        let keys: String = keys
+            .iter()
+            .filter_map(|(key, value, unit)| Some(format!(" {key}={}{unit}", (*value)?)))
+            .collect();
+        spec.add_group(
+            path,
+            &pairs(&format!("policy={policy} cpu_quota_period=1s{keys}")),
+        )
+        .unwrap();
+        limits.insert(path.into(), own);
+    }
+    Arc::new(Tree::build(&spec, &Context::default()).unwrap())
+}
+
+#[derive(Default)]
+struct Group {
+    declared: String,
+    running: u64,
+    queued: u64,
+    memory: u64,
+    cpu: u64,
+    /// Thousandths of a token.
+    lacking: u64,
+}
+
+struct Statement {
+    ticket: Ticket,
+    /// The names of its instance and those above.
+    path: Vec<String>,
+    running: bool,
+    memory: u64,
+}
+
+struct Model {
+    random: Rng,
+    now: Instant,
+    tree: Arc<Tree>,
+    scheduler: Scheduler<u32>,
+    limits: HashMap<String, Limits>,
+    groups: HashMap<String, Group>,
+    statements: BTreeMap<u32, Statement>,
+    /// How often each kind of outcome came up, to show that the test reaches them.
+    seen: BTreeMap<&'static str, u32>,
+}
+
+impl Model {
+    fn can_run(&self, path: &[String]) -> bool {
+        path.iter().map(|name| &self.groups[name]).all(|group| {
+            let limits = self.limits[&group.declared];
+            let hard = limits.hard.unwrap_or(u32::MAX.into());
+            let slots = match limits.cpu {
+                Some((_, most)) if group.cpu >= most || hard == 0 => 0,
+                Some((soft, most)) if group.cpu >= soft => (hard * (most - group.cpu)
+                    / (most - soft))
+                    .min(hard - 1)
+                    .max(1),
+                _ => hard,
+            };
+            group.running < slots
+                && limits.memory.is_none_or(|limit| group.memory <= limit)
+                && limits
+                    .rate
+                    .is_none_or(|rate| group.lacking + 1000 <= rate * 1000)
+        })
+    }
+
+    fn has_room(&self, path: &[String]) -> bool {
+        let mut groups = path.iter().map(|name| &self.groups[name]);
+        groups.all(|group| {
+            self.limits[&group.declared]
+                .queue
+                .is_none_or(|most| group.queued < most)
+        })
+    }
+
+    fn along(&mut self, path: &[String], change: impl Fn(&mut Group, Limits)) {
+        for name in path {
+            let group = self.groups.get_mut(name).unwrap();
+            let limits = self.limits[&group.declared];
+            change(group, limits);
+        }
+    }
+
+    fn put(&mut self, id: u32, statement: Statement) {
+        self.along(&statement.path, |group, _| {
+            *(if statement.running {
+                &mut group.running
+            } else {
+                &mut group.queued
+            }) += 1;
+            group.memory += statement.memory;
+        });
+        self.statements.insert(id, statement);
+    }
+
+    fn take(&mut self, id: u32) -> Statement {
+        let statement = self.statements.remove(&id).expect("a statement ends once");
+        self.along(&statement.path, |group, _| {
+            *(if statement.running {
+                &mut group.running
+            } else {
+                &mut group.queued
+            }) -= 1;
+            group.memory -= statement.memory;
+        });
+        statement
+    }
+
+    fn start(&mut self, id: u32, statement: Statement) {
+        self.along(&statement.path, |group, limits| {
+            group.lacking = (group.lacking + 1000).min(limits.rate.unwrap_or(0) * 1000)
+        });
+        self.put(
+            id,
+            Statement {
+                running: true,
+                memory: 0,
+                ..statement
+            },
+        );
+    }
+
+    fn charge(&mut self, path: &[String], cpu: u64) {
+        self.along(path, |group, limits| {
+            group.cpu += limits.cpu.map_or(0, |_| cpu)
+        });
+    }
+
+    fn random_route(&mut self) -> (Route, Vec<String>) {
+        let sent = Sent::by(["ann", "bob", "cy"][self.random.usize(..3)]);
+        let mut routes = std::iter::repeat_with(|| {
+            self.tree
+                .target(PATHS[self.random.usize(..PATHS.len())], &sent.facts())
+        });
+        let route = routes.find_map(|route| route).unwrap();
+        let [names, declared] =
+            [route.name(), route.declared()].map(|path| path.split('.').collect::<Vec<_>>());
+        let path = (1..=names.len()).map(|depth| {
+            let name = names[..depth].join(".");
+            self.groups.entry(name.clone()).or_default().declared = declared[..depth].join(".");
+            name
+        });
+        let path = path.collect();
+        (route, path)
+    }
+
+    fn event(&mut self, new_id: u32) {
+        let (now, mut out) = (self.now, Vec::new());
+        let (route, path) = self.random_route();
+        let chosen = self
+            .statements
+            .iter()
+            .nth(self.random.usize(..=self.statements.len()));
+        let chosen = chosen.map(|(id, statement)| (*id, statement.ticket, statement.running));
+        let (priority, cpu) = (
+            self.random.u32(1..5).to_string().parse().unwrap(),
+            self.random.u64(..400),
+        );
+        match (self.random.u8(..100), chosen) {
+            (0..22, Some((id, ticket, running))) => {
+                self.scheduler.leave(now, ticket, ms(cpu), &mut out);
+                let statement = self.take(id);
+                self.charge(&statement.path, if running { cpu } else { 0 });
+            }
+            (22..32, Some((id, ticket, true))) => {
+                let memory = self.random.u64(..15);
+                self.scheduler.report(
+                    now,
+                    ticket,
+                    Usage {
+                        cpu: ms(cpu),
+                        memory,
+                    },
+                    &mut out,
+                );
+                let statement = self.take(id);
+                self.charge(&statement.path, cpu);
+                self.put(
+                    id,
+                    Statement {
+                        memory,
+                        ..statement
+                    },
+                );
+            }
+            (22..26, Some((_, ticket, false))) => self.scheduler.reprioritize(ticket, priority),
+            (32..38, Some((id, ticket, _))) => {
+                self.scheduler.resubmit(now, ticket, &route, &mut out);
+                let statement = self.take(id);
+                let fits = statement.running
+                    || statement.path == path
+                    || self.can_run(&path)
+                    || self.has_room(&path);
+                assert_eq!(
+                    fits,
+                    !out.iter()
+                        .any(|(_, it)| matches!(it, Err(Why::QueueFull { .. })))
+                );
+                self.put(id, Statement { path, ..statement });
+            }
+            (38..41, Some((id, ticket, true))) => {
+                self.scheduler.reuse(now, ticket, &route, &mut out);
+                let statement = self.take(id);
+                self.start(id, Statement { path, ..statement });
+            }
+            (41..43, _) => {
+                self.tree = random_tree(&mut self.random, &mut self.limits);
+                self.scheduler.reconfigure(now, self.tree.clone(), &mut out);
+                for group in self.groups.values_mut() {
+                    let limits = self.limits[&group.declared];
+                    group.cpu = limits.cpu.map_or(0, |_| group.cpu);
+                    group.lacking = group.lacking.min(limits.rate.unwrap_or(0) * 1000);
+                }
+            }
+            (43..58, _) => {
+                let longest = if self.random.u8(..30) == 0 {
+                    200_000
+                } else {
+                    500
+                };
+                let millis = self.random.u64(..longest);
+                return self.pass(millis);
+            }
+            (kind, _) => {
+                let overdraft = (kind == 99).then_some(Overdraft::LockHolder);
+                let ask = Ask {
+                    route: &route,
+                    priority,
+                    queue_timeout: self.random.bool().then(|| ms(cpu * 9 + 1)),
+                    overdraft,
+                };
+                let (can_run, has_room) = (
+                    overdraft.is_some() || self.can_run(&path),
+                    self.has_room(&path),
+                );
+                match self.scheduler.arrive(now, ask, || new_id, &mut out) {
+                    Arrival::Run(ticket) if can_run => self.start(
+                        new_id,
+                        Statement {
+                            ticket,
+                            path,
+                            running: true,
+                            memory: 0,
+                        },
+                    ),
+                    Arrival::Wait(ticket) if !can_run && has_room => {
+                        self.put(
+                            new_id,
+                            Statement {
+                                ticket,
+                                path,
+                                running: false,
+                                memory: 0,
+                            },
+                        );
+                    }
+                    Arrival::Refuse(_) if !can_run && !has_room => {
+                        *self.seen.entry("refused").or_default() += 1
+                    }
+                    arrival => {
+                        panic!("{arrival:?}, though can_run={can_run} and has_room={has_room}")
+                    }
+                }
+            }
+        }
+        self.check(out);
+    }
+
+    /// The scheduler is called only if it asked to be, so a missing alarm leaves a waiter stranded.
+    fn pass(&mut self, millis: u64) {
+        self.now += ms(millis);
+        for group in self.groups.values_mut() {
+            let limits = self.limits[&group.declared];
+            group.cpu = group
+                .cpu
+                .saturating_sub(limits.cpu.map_or(0, |(_, hard)| hard / 1000 * millis));
+            group.lacking = group
+                .lacking
+                .saturating_sub(limits.rate.unwrap_or(0) * millis);
+        }
+        let mut out = Vec::new();
+        if self
+            .scheduler
+            .next_deadline()
+            .is_some_and(|deadline| deadline <= self.now)
+        {
+            self.scheduler.advance(self.now, &mut out);
+        }
+        *self.seen.entry("started by time").or_default() +=
+            out.iter().filter(|(_, it)| it.is_ok()).count() as u32;
+        self.check(out);
+    }
+
+    fn check(&mut self, out: Woken<u32>) {
+        for (id, outcome) in out {
+            let statement = self.take(id);
+            assert!(!statement.running, "only a waiter is woken");
+            *self
+                .seen
+                .entry(if outcome.is_ok() {
+                    "dispatched"
+                } else {
+                    "failed"
+                })
+                .or_default() += 1;
+            if let Ok(ticket) = outcome {
+                assert_eq!(ticket, statement.ticket);
+                assert!(
+                    self.can_run(&statement.path),
+                    "a start past a limit in {:?}",
+                    statement.path
+                );
+                self.start(id, statement);
+            }
+        }
+        for waiter in self
+            .statements
+            .values()
+            .filter(|statement| !statement.running)
+        {
+            assert!(
+                !self.can_run(&waiter.path),
+                "a waiter could run in {:?}",
+                waiter.path
+            );
+        }
+        assert!(
+            self.scheduler
+                .next_deadline()
+                .is_none_or(|deadline| deadline > self.now)
+        );
+        let live = self.scheduler.groups(self.now);
+        for (name, group) in &self.groups {
+            let shown = live
+                .iter()
+                .find(|live| *live.name == **name)
+                .map_or([0; 4], |live| {
+                    [
+                        live.running.into(),
+                        live.queued.into(),
+                        live.memory,
+                        live.cpu.unwrap_or_default().as_millis() as u64,
+                    ]
+                });
+            assert_eq!(
+                shown,
+                [group.running, group.queued, group.memory, group.cpu],
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_start_exceeds_a_limit_nothing_waits_that_could_run_and_all_counts_return_to_zero() {
+    let mut seen = BTreeMap::new();
+    let seeds = std::env::var("WLM_TEST_SEEDS").map_or(60, |count| count.parse().unwrap());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let (mut random, mut limits, now) = (Rng::with_seed(seed), HashMap::new(), Instant::now());
+        let tree = random_tree(&mut random, &mut limits);
+        let scheduler = Scheduler::new(tree.clone(), now, seed);
+        let (groups, statements) = Default::default();
+        let mut model = Model {
+            random,
+            now,
+            tree,
+            scheduler,
+            limits,
+            groups,
+            statements,
+            seen,
+        };
+        (0..400).for_each(|id| model.event(id));
+        while let Some(&id) = model.statements.keys().next() {
+            let (ticket, mut out) = (model.take(id).ticket, Vec::new());
+            model.scheduler.leave(model.now, ticket, ms(0), &mut out);
+            model.check(out);
+        }
+        (0..10).for_each(|_| model.pass(61_000));
+        assert_eq!(model.scheduler.next_deadline(), None);
+        let left = model.scheduler.groups(model.now);
+        assert!(
+            left.iter()
+                .all(|group| group.name == group.declared && group.running + group.queued == 0)
+        );
+        seen = model.seen;
+    }
+    assert!(
+        seen.len() == 4 && seen.values().all(|count| *count >= 100),
+        "{seen:?}"
+    );
+}

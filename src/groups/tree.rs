@@ -1,0 +1,214 @@
+//! The checked, immutable tree of groups with its selectors.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use super::group::Group;
+use super::selector::Selector;
+use super::template::Variable;
+use super::{Error, Place, ROOT_GROUP, Route, Spec, settings};
+use crate::workload::Facts;
+
+/// The proxy's settings that bear on groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Context {
+    /// What a memory percentage is a percentage of.
+    pub backend_memory: Option<u64>,
+    /// How long a statement may wait if no group on its path says.
+    pub queue_time: Duration,
+    /// How many instances of template groups may exist.
+    pub max_instances: usize,
+    pub max_depth: usize,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self {
+            backend_memory: None,
+            queue_time: Duration::from_secs(300),
+            max_instances: 10_000,
+            max_depth: 16,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Tree {
+    pub(super) context: Context,
+    pub(super) root: Arc<Group>,
+    /// Its address also tells a `RouteMemo` which tree it was made for.
+    pub(super) selectors: Arc<Vec<Selector>>,
+    /// By declared path, each with its one route unless it is a template.
+    groups: HashMap<Arc<str>, (Arc<Group>, Option<Route>)>,
+    warnings: Vec<String>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self::build(&Spec::default(), &Context::default()).expect("the built-in groups are valid")
+    }
+}
+
+impl Tree {
+    pub fn build(spec: &Spec, context: &Context) -> Result<Self, Error> {
+        let period = spec
+            .cpu_quota_period
+            .as_deref()
+            .map(settings::period)
+            .transpose();
+        let period =
+            period.map_err(|problem| Place::TopLevel.error("cpu_quota_period", problem))?;
+        let mut tree = Self {
+            context: *context,
+            root: Arc::new(Group::root()),
+            selectors: Arc::default(),
+            groups: HashMap::new(),
+            warnings: Vec::new(),
+        };
+        let mut groups = Vec::new();
+        let mut left: Vec<_> = spec
+            .roots
+            .iter()
+            .rev()
+            .map(|root| (root, tree.root.clone()))
+            .collect();
+        while let Some((declared, parent)) = left.pop() {
+            let group = Arc::new(Group::new(declared, &parent, period, context)?);
+            left.extend(
+                declared
+                    .children
+                    .iter()
+                    .rev()
+                    .map(|child| (child, group.clone())),
+            );
+            tree.insert(&group, &parent)?;
+            groups.push(group);
+        }
+        for group in groups {
+            let place = || Place::Group(group.path.to_string());
+            tree.check_handover(&group)
+                .map_err(|problem| place().error("long_query_group", problem))?;
+        }
+        let selectors = spec
+            .selectors
+            .iter()
+            .map(|selector| Selector::new(selector, &tree));
+        tree.selectors = Arc::new(selectors.collect::<Result<_, _>>()?);
+        Ok(tree)
+    }
+
+    fn insert(&mut self, group: &Arc<Group>, parent: &Group) -> Result<(), Error> {
+        let place = Place::Group(group.path.to_string());
+        let mut segments = String::new();
+        let route = group
+            .expand(&mut segments, &mut |_, _| None)
+            .map(|()| Route::new(group, &segments));
+        if self
+            .groups
+            .insert(group.path.clone(), (group.clone(), route))
+            .is_some()
+        {
+            return Err(place.error("name", "a sibling has the same name"));
+        }
+        if group.settings.scheduling_weight.is_some() && !parent.policy.uses_weights() {
+            let warning = "scheduling_weight has no effect unless the parent's policy is weighted or weighted_fair";
+            self.warnings.push(format!("{place}: {warning}"));
+        }
+        Ok(())
+    }
+
+    fn check_handover(&self, group: &Group) -> Result<(), String> {
+        let Some(path) = &group.settings.long_query_group else {
+            return Ok(());
+        };
+        match self.leaf(path, |_| false)?.settings.long_query_group {
+            Some(_) => Err(format!("'{path}' hands its own long statements over")),
+            None => Ok(()),
+        }
+    }
+
+    /// The group at `path`, if it takes statements and `captures` has every name that it needs.
+    pub(super) fn leaf(
+        &self,
+        path: &str,
+        captures: impl Fn(&str) -> bool,
+    ) -> Result<&Arc<Group>, String> {
+        let not_a_leaf =
+            || format!("group '{path}' has children, and only a leaf takes statements");
+        let group = match self.group(path) {
+            Some(group) if group.is_leaf => group,
+            None if path != ROOT_GROUP => return Err(Error::NoGroup(path.into()).to_string()),
+            _ => return Err(not_a_leaf()),
+        };
+        for variable in group.variables() {
+            if let Variable::Capture(name) = variable
+                && !captures(name)
+            {
+                return Err(format!(
+                    "nothing gives ${{{name}}} a value: it is not USER, SOURCE, DATABASE or PATTERN_HASH, \
+                     nor captured here with (?<{name}>...)"
+                ));
+            }
+        }
+        Ok(group)
+    }
+
+    /// Declarations that load but probably do not do what was meant.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Whether a group is declared at `path`. `user_default` always is.
+    pub fn contains(&self, path: &str) -> bool {
+        path == ROOT_GROUP || self.groups.contains_key(path)
+    }
+
+    /// Whether statements can be resubmitted to `path`: a leaf that needs no selector's captures.
+    pub fn check_target(&self, path: &str) -> Result<(), Error> {
+        if !self.contains(path) {
+            return Err(Error::NoGroup(path.into()));
+        }
+        self.leaf(path, |_| false)
+            .map(drop)
+            .map_err(Error::NoTarget)
+    }
+
+    /// The statement's instance of the leaf declared as `path`; `None` if there is no such leaf.
+    /// No other selector is left to try, so an empty variable reads `(none)`.
+    pub fn target(&self, path: &str, facts: &Facts) -> Option<Route> {
+        let (group, route) = self.groups.get(path).filter(|(group, _)| group.is_leaf)?;
+        route.clone().or_else(|| {
+            let mut segments = String::new();
+            group.expand(&mut segments, &mut |variable, out| {
+                if variable.write(out, facts, |_| None).is_none() {
+                    out.push_str("(none)");
+                }
+                Some(())
+            })?;
+            Some(Route::new(group, &segments))
+        })
+    }
+
+    /// Whether a limit or a selector depends on the memory that the server reports.
+    pub fn needs_memory(&self) -> bool {
+        self.all().any(|group| group.memory_limit.is_some())
+            || self.selectors.iter().any(Selector::needs_memory)
+    }
+
+    /// Whether a limit cancels running statements.
+    pub fn needs_cancel(&self) -> bool {
+        self.all().any(|group| group.max_execution_time.is_some())
+    }
+
+    pub(super) fn group(&self, path: &str) -> Option<&Arc<Group>> {
+        self.groups.get(path).map(|(group, _)| group)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.values().map(|(group, _)| group)
+    }
+
+    /// The routes of the groups that are not templates.
+    pub(super) fn fixed_routes(&self) -> impl Iterator<Item = &Route> {
+        self.groups.values().filter_map(|(_, route)| route.as_ref())
+    }
+}
