@@ -9,7 +9,7 @@ NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat bench
+.PHONY: run build test lint compat bench bench-parts
 
 run: export WLM_BACKEND = $(value BACKEND)
 run: build
@@ -31,6 +31,13 @@ compat:
 	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
 	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat::
 
+# Thousands of idle sessions need more descriptors than a shell allows by default.
 bench:
 	@$(NEED) $(MARIADB) sysbench:sysbench haproxy:haproxy
-	cargo bench --locked --bench relay
+	ulimit -n $$(ulimit -Hn) && cargo bench --locked --bench relay -- $(FILTER) \
+		$(DURATION:%=--seconds %) $(ROUNDS:%=--rounds %) $(PROXYSQL:%=--proxysql $(abspath $(PROXYSQL)))
+	$(if $(FILTER),,$(MAKE) bench-parts)
+
+# The lexer, the rules and the scheduler, each on its own.
+bench-parts:
+	cargo bench --locked --bench sql --bench rules --bench scheduler

@@ -101,6 +101,11 @@ impl Process {
         words.nth(1).unwrap().parse::<u64>().unwrap() * 1024
     }
 
+    /// What the program has written to stdout so far.
+    pub fn output(&self) -> String {
+        read_lossily(self.stdout.path())
+    }
+
     /// What the program has written to stderr so far.
     pub fn log(&self) -> String {
         read_lossily(self.stderr.path())
@@ -146,7 +151,7 @@ impl Process {
             eventually_some(&format!("{} to end", self.name), async || self.status()).await;
         Output {
             status,
-            stdout: read_lossily(self.stdout.path()),
+            stdout: self.output(),
             stderr: self.log(),
         }
     }

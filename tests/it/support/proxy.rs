@@ -281,6 +281,10 @@ impl Proxy {
         logged(&self.process, text).await
     }
 
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.pid()
     }
