@@ -1,0 +1,172 @@
+//! Which predicates hold for a statement, deciding each part as seldom as it can change.
+//!
+//! What depends on the client is remembered in the session's [`Memo`], and what depends on the
+//! database and pattern in the pattern itself. Only the rest is looked at for each statement.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::bits::Bits;
+use super::index::Index;
+use super::property::Tier;
+use super::subject::Subject;
+use super::{Rule, Stage};
+use crate::groups::{ROOT_GROUP, Route};
+use crate::workload::Client;
+
+/// Patterns that pass the same rules share one set. With more sets than this, the rest of the
+/// patterns go through the index each time.
+const PATTERN_SETS: u64 = 4096;
+
+/// What a session remembers between statements. It notices a new matcher or client by itself.
+#[derive(Default)]
+pub struct Memo {
+    /// Holding the client keeps another from taking its address.
+    made_for: Option<(u64, Arc<Client>)>,
+    of_client: Bits,
+    standing: Bits,
+    matched: Bits,
+}
+
+pub struct Tiers {
+    /// Tells this matcher's memos and notes from any other's. A nonzero multiple of `PATTERN_SETS`.
+    stamp: u64,
+    all: Bits,
+    session: Index,
+    pattern: Index,
+    pattern_sets: Box<[OnceLock<Arc<Bits>>]>,
+    set_numbers: Mutex<HashMap<Arc<Bits>, u64>>,
+    stages: [StageRules; 3],
+}
+
+struct StageRules {
+    /// The rules that cover every group.
+    everywhere: Bits,
+    by_group: HashMap<String, Vec<u32>>,
+    statement: Index,
+}
+
+impl Tiers {
+    /// A rule's place in `rules` is its number in every set.
+    pub fn new(rules: &[&Rule]) -> Self {
+        let placed = || (0..).zip(rules.iter().copied());
+        let mut all = Bits::default();
+        all.extend(placed().map(|(place, _)| place));
+        let stages = Stage::ALL
+            .map(|stage| StageRules::new(placed().filter(move |(_, rule)| rule.stage() == stage)));
+        Self {
+            stamp: fastrand::u64(1..u64::MAX / PATTERN_SETS) * PATTERN_SETS,
+            all,
+            session: Index::new(Tier::Session, placed()),
+            pattern: Index::new(Tier::Pattern, placed()),
+            pattern_sets: (0..PATTERN_SETS).map(|_| OnceLock::new()).collect(),
+            set_numbers: Mutex::default(),
+            stages,
+        }
+    }
+
+    /// The rules of a stage that cover the route and whose predicate holds. `narrow` may take
+    /// rules out before the statement itself is looked at.
+    pub fn matching<'m>(
+        &self,
+        stage: Stage,
+        subject: &Subject,
+        route: &Route,
+        memo: &'m mut Memo,
+        narrow: impl FnOnce(&mut Bits),
+    ) -> &'m Bits {
+        let stage = &self.stages[stage as usize];
+        stage.covering(route, &mut memo.standing);
+        self.keep_for_client(subject, memo);
+        self.keep_for_pattern(subject, memo);
+        narrow(&mut memo.standing);
+        if stage.statement.is_open() || memo.standing.is_empty() {
+            return &memo.standing;
+        }
+        stage
+            .statement
+            .select(subject, &memo.standing, &mut memo.matched);
+        &memo.matched
+    }
+
+    fn keep_for_client(&self, subject: &Subject, memo: &mut Memo) {
+        if self.session.is_open() {
+            return;
+        }
+        let client = subject.facts().client;
+        let is_current = |(stamp, known): &_| *stamp == self.stamp && Arc::ptr_eq(known, client);
+        if !memo.made_for.as_ref().is_some_and(is_current) {
+            self.session.select(subject, &self.all, &mut memo.of_client);
+            memo.made_for = Some((self.stamp, Arc::clone(client)));
+        }
+        memo.standing.keep_only(&memo.of_client);
+    }
+
+    fn keep_for_pattern(&self, subject: &Subject, memo: &mut Memo) {
+        if self.pattern.is_open() {
+            return;
+        }
+        let pattern = subject.facts().pattern;
+        // Another matcher's note gives a number far out of range.
+        let number = usize::try_from(pattern.note().load(Acquire) ^ self.stamp).ok();
+        if let Some(set) = number.and_then(|number| self.pattern_sets.get(number)?.get()) {
+            return memo.standing.keep_only(set);
+        }
+        self.pattern.select(subject, &self.all, &mut memo.matched);
+        if let Some(number) = self.number_of(&memo.matched) {
+            pattern.note().store(self.stamp | number, Release);
+        }
+        memo.standing.keep_only(&memo.matched);
+    }
+
+    fn number_of(&self, set: &Bits) -> Option<u64> {
+        let mut numbers = self.set_numbers.lock();
+        if let Some(&number) = numbers.get(set) {
+            return Some(number);
+        }
+        let number = numbers.len();
+        let set = self
+            .pattern_sets
+            .get(number)?
+            .get_or_init(|| Arc::new(set.clone()));
+        numbers.insert(Arc::clone(set), number as u64);
+        Some(number as u64)
+    }
+}
+
+impl StageRules {
+    fn new<'a>(rules: impl Iterator<Item = (u32, &'a Rule)> + Clone) -> Self {
+        let mut by_group = HashMap::<String, Vec<u32>>::new();
+        let mut everywhere = Bits::default();
+        for (place, rule) in rules.clone() {
+            match &*rule.resource_group {
+                ROOT_GROUP => _ = everywhere.insert(place),
+                group => by_group.entry(group.into()).or_default().push(place),
+            }
+        }
+        let statement = Index::new(Tier::Statement, rules);
+        Self {
+            everywhere,
+            by_group,
+            statement,
+        }
+    }
+
+    fn covering(&self, route: &Route, rules: &mut Bits) {
+        rules.copy_from(&self.everywhere);
+        if self.by_group.is_empty() {
+            return;
+        }
+        let leaf: &str = route.declared();
+        let lineage = std::iter::successors(Some(leaf), |path| Some(path.rsplit_once('.')?.0));
+        rules.extend(
+            lineage
+                .filter_map(|path| self.by_group.get(path))
+                .flatten()
+                .copied(),
+        );
+    }
+}

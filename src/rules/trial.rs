@@ -1,0 +1,145 @@
+//! What a predicate would have matched in the traffic that history remembers.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::Predicate;
+use super::condition::{Condition, Test};
+use super::property::Field;
+use super::subject::Subject;
+use crate::workload::{Facts, Measure, Pattern, Patterns, Stat};
+
+pub struct Trial {
+    /// Those with the most statements first.
+    pub matches: Vec<TrialMatch>,
+    /// One sentence for each condition that history cannot fully answer.
+    pub caveats: Vec<String>,
+}
+
+pub struct TrialMatch {
+    pub pattern: Arc<Pattern>,
+    pub user: String,
+    /// What this user's matching clients sent of the pattern, run, refused or live.
+    pub statements: u64,
+}
+
+/// How history answers a condition.
+enum Evidence {
+    Exact,
+    /// It has the tags of connections, but not those of comments.
+    ConnectionTags,
+    /// The condition held for some run if it holds for the largest.
+    LargestRun(Measure),
+    None,
+}
+
+impl Predicate {
+    /// `live` are the statements that wait or run now. History does not know them yet, and in a jam
+    /// they are the ones that matter. Walks the whole table, so call it off the statement path.
+    pub fn trial(&self, patterns: &Patterns, live: &[Facts]) -> Trial {
+        let mut live_matches = HashMap::<_, Vec<&Facts>>::new();
+        for facts in live {
+            let subject = Subject::new(facts);
+            if self.conditions().iter().all(|it| it.holds(&subject)) {
+                let key = (facts.pattern.database(), facts.pattern.hash());
+                live_matches.entry(key).or_default().push(facts);
+            }
+        }
+        let mut matches = Vec::new();
+        for pattern in patterns.snapshot() {
+            let mut users = self.past_users(&pattern);
+            for facts in live_matches
+                .get(&(pattern.database(), pattern.hash()))
+                .into_iter()
+                .flatten()
+            {
+                *users.entry(facts.client.user.clone()).or_default() += 1;
+            }
+            matches.extend(users.into_iter().map(|(user, statements)| {
+                let pattern = Arc::clone(&pattern);
+                TrialMatch {
+                    pattern,
+                    user,
+                    statements,
+                }
+            }));
+        }
+        matches.sort_by_key(|it| (Reverse(it.statements), it.pattern.hash()));
+        let caveats = self
+            .conditions()
+            .iter()
+            .filter_map(|it| caveat(it))
+            .collect();
+        Trial { matches, caveats }
+    }
+
+    fn past_users(&self, pattern: &Pattern) -> BTreeMap<String, u64> {
+        let mut users = BTreeMap::new();
+        for (client, statements) in pattern.senders() {
+            let facts = Facts {
+                client: &client,
+                pattern,
+                sql: b"",
+                dialect: Default::default(),
+                priority: Default::default(),
+                progress: Default::default(),
+            };
+            let subject = Subject::new(&facts);
+            if self
+                .conditions()
+                .iter()
+                .all(|it| may_have_held(it, &subject))
+            {
+                *users.entry(client.user.clone()).or_default() += statements;
+            }
+        }
+        users
+    }
+}
+
+fn evidence(condition: &Condition) -> Evidence {
+    let is_floor = matches!(&condition.test, Test::Range(range) if *range.end() == u64::MAX);
+    let largest = |measure| {
+        if is_floor {
+            Evidence::LargestRun(measure)
+        } else {
+            Evidence::None
+        }
+    };
+    match condition.property.field {
+        Field::Executing => largest(Measure::ExecutionTime),
+        Field::Submitted => largest(Measure::ResponseTime),
+        Field::Memory => largest(Measure::PeakMemory),
+        Field::Rows => largest(Measure::ResultRows),
+        Field::Sql | Field::Priority | Field::Queued | Field::Bytes => Evidence::None,
+        Field::Tags => Evidence::ConnectionTags,
+        _ => Evidence::Exact,
+    }
+}
+
+fn may_have_held(condition: &Condition, subject: &Subject) -> bool {
+    match (evidence(condition), &condition.test) {
+        (Evidence::None, _) => true,
+        (Evidence::LargestRun(measure), Test::Range(range)) => {
+            let largest = subject.facts().pattern.figure(measure, Stat::Max);
+            largest.is_some_and(|it| range.contains(&it))
+        }
+        _ => condition.holds(subject),
+    }
+}
+
+fn caveat(condition: &Condition) -> Option<String> {
+    let how = match evidence(condition) {
+        Evidence::Exact => return None,
+        Evidence::ConnectionTags => "it has the tags of connections, but not those in comments",
+        Evidence::LargestRun(_) => {
+            "a pattern is listed, with all its statements, if any run got that far"
+        }
+        Evidence::None => "it is taken as true",
+    };
+    Some(format!(
+        "history cannot tell for each statement whether {}: {how}",
+        condition.text
+    ))
+}
