@@ -1,1 +1,130 @@
-//! The policy in force, slots, live statements and the watchdog.
+//! Decides when each statement may reach the server, and watches it while it does.
+//!
+//! Each session holds a [`Gate`], through which its statements pass on its own thread. What others
+//! must see of them stands in the session's seat, which the watchdog, the sampler and `wlm` visit.
+//! A seat's lock is taken before the scheduler's, and never together with another seat's.
+
+mod cancel;
+mod gate;
+mod journal;
+mod part;
+mod reader;
+mod refusal;
+mod seat;
+mod slots;
+mod usage;
+mod view;
+mod watchdog;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+
+pub use gate::{Ask, Decision, Gate, Mark};
+pub use reader::{Content, Prepared, Reader, Subject};
+pub use refusal::{Refusal, Stopped};
+pub use view::{Explanation, LiveState, LiveStatement};
+
+use self::journal::Journal;
+use self::seat::Seat;
+use self::slots::Slots;
+use crate::backend::Control;
+use crate::config::Limits;
+use crate::groups::{GroupStatus, GroupTotals, Tree};
+use crate::rules::Matcher;
+use crate::telemetry::Telemetry;
+use crate::workload::Patterns;
+
+/// All that decides a statement's fate. It is replaced whole, never edited.
+#[derive(Clone, Default)]
+pub struct Policy {
+    pub rules: Arc<Matcher>,
+    pub tree: Arc<Tree>,
+    /// Everything is let through at once, and still counted.
+    pub paused: bool,
+}
+
+pub struct Admission {
+    policy: ArcSwap<Policy>,
+    patterns: Patterns,
+    slots: Slots,
+    /// By a number of our own: a restarted server gives out its connection ids again.
+    seats: DashMap<u64, Arc<Seat>>,
+    next_seat: AtomicU64,
+    closing: AtomicBool,
+    control: Arc<Control>,
+    journal: Journal,
+}
+
+impl Admission {
+    pub fn new(limits: &Limits, control: Arc<Control>, telemetry: Arc<Telemetry>) -> Arc<Self> {
+        let policy = Policy::default();
+        Arc::new(Self {
+            slots: Slots::new(Arc::clone(&policy.tree)),
+            policy: ArcSwap::from_pointee(policy),
+            patterns: Patterns::new(limits.pattern_history),
+            seats: DashMap::new(),
+            next_seat: AtomicU64::new(0),
+            closing: AtomicBool::new(false),
+            control,
+            journal: Journal::new(telemetry),
+        })
+    }
+
+    /// Keeps time for the queues, and watches and samples live statements. Runs for ever.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.slots.keep_time(), self.watch(), self.sample());
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    /// Applies to the next statement of every session, and soon to those that are live.
+    pub fn install(&self, policy: Policy) {
+        // The scheduler goes first, so that it knows every group that a new route can name.
+        self.slots.change(|scheduler, woken| {
+            let now = Instant::now();
+            scheduler.reconfigure(now, Arc::clone(&policy.tree), woken);
+            scheduler.set_paused(now, policy.paused, woken);
+        });
+        self.policy.store(Arc::new(policy));
+    }
+
+    pub fn patterns(&self) -> &Patterns {
+        &self.patterns
+    }
+
+    pub fn groups(&self) -> Vec<GroupStatus> {
+        self.slots
+            .read(|scheduler| scheduler.groups(Instant::now()))
+    }
+
+    pub fn totals(&self) -> Vec<GroupTotals> {
+        self.slots.read(|scheduler| scheduler.totals())
+    }
+
+    /// Those that have logged in.
+    pub fn sessions(&self) -> usize {
+        self.seats.len()
+    }
+
+    /// From now on queued statements fail, and sessions close once they have nothing open.
+    pub fn close(&self) {
+        self.closing.store(true, Relaxed);
+        self.seats.iter().for_each(|seat| seat.poke.notify_one());
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
+    }
+
+    /// The seats with a live statement or a kept slot. A copy, so that logins wait for nobody.
+    fn busy_seats(&self) -> Vec<Arc<Seat>> {
+        let busy = self.seats.iter().filter(|seat| seat.is_busy.load(Relaxed));
+        busy.map(|seat| Arc::clone(&seat)).collect()
+    }
+}

@@ -51,6 +51,7 @@ bitflags::bitflags! {
         const MORE_RESULTS = 1 << 3;
         const CURSOR_EXISTS = 1 << 6;
         const NO_BACKSLASH_ESCAPES = 1 << 9;
+        const OUT_PARAMETERS = 1 << 12;
         const IN_READ_ONLY_TRANSACTION = 1 << 13;
         /// MariaDB only.
         const ANSI_QUOTES = 1 << 15;
@@ -76,6 +77,6 @@ impl Capabilities {
 impl Status {
     /// The flags that describe the session, without those that describe one reply.
     pub fn lasting(self) -> Self {
-        self - Self::MORE_RESULTS - Self::CURSOR_EXISTS
+        self - Self::MORE_RESULTS - Self::CURSOR_EXISTS - Self::OUT_PARAMETERS
     }
 }

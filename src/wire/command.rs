@@ -38,8 +38,12 @@ impl<'a> Command<'a> {
     pub const QUIT: &'static [u8] = &[0x01];
     pub const PING: &'static [u8] = &[0x0E];
 
-    pub fn query(sql: &str) -> Vec<u8> {
-        [&[0x03], sql.as_bytes()].concat()
+    pub fn query(sql: &str, capabilities: Capabilities) -> Vec<u8> {
+        let start: &[u8] = match capabilities.contains(Capabilities::QUERY_ATTRIBUTES) {
+            true => &[0x03, 0, 1],
+            false => &[0x03],
+        };
+        [start, sql.as_bytes()].concat()
     }
 
     pub fn reset_statement(id: StatementId) -> Vec<u8> {

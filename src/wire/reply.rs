@@ -85,6 +85,8 @@ pub struct Reply {
     skip: usize,
     /// The next frame continues a packet.
     continued: bool,
+    /// The rows are a procedure's OUT parameters. An OK follows, though MySQL's EOF does not say so.
+    out_parameters: bool,
     prepared: Option<StatementId>,
     rows: u64,
 }
@@ -101,6 +103,7 @@ impl Reply {
             expect,
             skip: 0,
             continued: false,
+            out_parameters: false,
             prepared: None,
             rows: 0,
         }
@@ -188,6 +191,7 @@ impl Reply {
                 if stops {
                     return Ok(self.end_result(status, true));
                 }
+                self.out_parameters = status.contains(Status::OUT_PARAMETERS);
                 self.expect = Expect::Rows;
             }
             Expect::Rows if is_eof => return self.end_at_eof(body, true),
@@ -255,7 +259,9 @@ impl Reply {
     }
 
     fn end_result(&mut self, status: Status, had_rows: bool) -> Step {
-        if status.contains(Status::MORE_RESULTS) && matches!(self.shape, Shape::Results { .. }) {
+        let more =
+            std::mem::take(&mut self.out_parameters) || status.contains(Status::MORE_RESULTS);
+        if more && matches!(self.shape, Shape::Results { .. }) {
             self.expect = Expect::First;
             return Step::Finished(Finished {
                 had_rows,

@@ -1,0 +1,155 @@
+//! Stops live statements: a waiter by waking its session, a running one through the server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::seat::{Cancel, Seat, State};
+use super::{Admission, Gate, Refusal, Subject};
+use crate::sql::Effect;
+use crate::telemetry::EventKind;
+
+/// A cancel that overtakes its statement on the way to the server has no effect, so it is repeated
+/// while the statement runs, less and less often.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+
+impl Admission {
+    /// `cause` is the part that earned it. The first stop stands.
+    pub(super) fn stop(
+        self: &Arc<Self>,
+        seat: &Arc<Seat>,
+        state: &mut State,
+        refusal: Box<Refusal>,
+        cause: usize,
+    ) {
+        let Some(live) = state.live.as_mut().filter(|live| live.stop.is_none()) else {
+            return;
+        };
+        if live.started.is_some() {
+            let (pattern, route) = (&state.parts[cause].text.pattern, live.terms.route.as_ref());
+            self.journal
+                .stopped(EventKind::Cancelled, &refusal, &live.client, pattern, route);
+            tokio::spawn(Arc::clone(self).cancel(Arc::clone(seat), live.serial));
+        }
+        live.stop = Some((refusal, cause));
+        seat.poke.notify_one();
+    }
+
+    async fn cancel(self: Arc<Self>, seat: Arc<Seat>, serial: u64) {
+        let mut pause = FIRST_RETRY;
+        let mut lost = false;
+        loop {
+            {
+                let mut state = seat.state.lock();
+                if state.still(serial).is_none() {
+                    return;
+                }
+                state.cancel = Cancel::InFlight;
+            }
+            if let Err(error) = self.control.cancel(seat.connection_id, seat.opened).await {
+                lost |= error.may_still_land();
+                tracing::warn!(id = seat.connection_id, %error, "cannot cancel a statement");
+            }
+            seat.state.lock().cancel = if lost { Cancel::Lost } else { Cancel::None };
+            seat.poke.notify_one();
+            tokio::time::sleep(pause).await;
+            pause = LAST_RETRY.min(pause * 2);
+        }
+    }
+}
+
+/// Queued statements that a packet's KILL QUERY names. The server sees only idle sessions.
+#[derive(Default)]
+pub struct Victims(Vec<Victim>);
+
+struct Victim {
+    admission: Arc<Admission>,
+    seat: Arc<Seat>,
+    serial: u64,
+    /// Of the KILL in its packet.
+    ordinal: usize,
+}
+
+impl Victims {
+    /// After the server has checked the privilege and accepted the first `succeeded` statements.
+    pub fn dequeue(self, succeeded: usize) {
+        for Victim {
+            admission,
+            seat,
+            serial,
+            ordinal,
+        } in self.0
+        {
+            let mut state = seat.state.lock();
+            if ordinal < succeeded && state.still(serial).is_some() {
+                admission.stop(&seat, &mut state, Box::new(Refusal::KillQuery), 0);
+            }
+        }
+    }
+}
+
+impl Gate {
+    /// Noted before the KILL is forwarded, so that it cannot hit a later statement.
+    pub fn queued_victims(&self, subjects: &[Subject]) -> Victims {
+        let mut victims = Victims::default();
+        for subject in subjects {
+            let Effect::Kill {
+                id,
+                query_only: true,
+            } = subject.effect
+            else {
+                continue;
+            };
+            for seat in self.admission.busy_seats() {
+                if u64::from(seat.connection_id) != id {
+                    continue;
+                }
+                let waiter = seat
+                    .state
+                    .lock()
+                    .live
+                    .as_ref()
+                    .filter(|live| live.started.is_none())
+                    .map(|live| live.serial);
+                let admission = Arc::clone(&self.admission);
+                victims.0.extend(waiter.map(|serial| Victim {
+                    admission,
+                    seat,
+                    serial,
+                    ordinal: subject.ordinal,
+                }));
+            }
+        }
+        victims
+    }
+
+    /// The client has gone. Cancels its statement if that is a read, and says whether it was.
+    pub fn abandon(&self) -> bool {
+        let mut state = self.seat.state.lock();
+        let is_read = state.live.as_ref().is_some_and(|live| live.read_only);
+        if is_read {
+            self.admission
+                .stop(&self.seat, &mut state, Box::new(Refusal::ClientLeft), 0);
+        }
+        is_read
+    }
+
+    pub fn may_be_cancelling(&self) -> bool {
+        self.was_stopped
+    }
+
+    /// Waits until no cancel is under way. False if one may still land.
+    pub async fn cancel_settled(&mut self) -> bool {
+        loop {
+            let cancel = self.seat.state.lock().cancel;
+            match cancel {
+                Cancel::InFlight => self.seat.poke.notified().await,
+                Cancel::Lost => return false,
+                Cancel::None => {
+                    self.was_stopped = false;
+                    return true;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,363 @@
+//! A session's way through admission. The gate owns the session's place in a queue and its slot,
+//! and gives them back when it is dropped, so no way out of a session can leak one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use super::part::{Part, Terms, Text};
+use super::seat::{Kept, Live, Seat, State};
+use super::{Admission, Policy, Refusal, Stopped, Subject};
+use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
+use crate::rules::{Memo, Stage};
+use crate::sql::{Class, Priority};
+use crate::telemetry;
+use crate::workload::{Client, Progress};
+
+/// A packet of statements, and the state of the session that sent it.
+pub struct Ask<'a> {
+    pub client: &'a Arc<Client>,
+    pub subjects: &'a [Subject],
+    /// For statements without a hint.
+    pub priority: Priority,
+    pub holds_locks: bool,
+    pub in_transaction: bool,
+}
+
+pub enum Decision {
+    Run,
+    /// Until [`Gate::turn`].
+    Wait,
+    Refuse(Box<Refusal>),
+}
+
+/// Where one statement of a packet ended.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub at: Instant,
+    /// Of the whole reply so far.
+    pub rows: u64,
+}
+
+pub struct Gate {
+    pub(super) admission: Arc<Admission>,
+    pub(super) seat: Arc<Seat>,
+    key: u64,
+    serial: u64,
+    routes: RouteMemo,
+    rules: Memo,
+    waiting: Option<oneshot::Receiver<Result<(), Why>>>,
+    pub(super) was_stopped: bool,
+}
+
+impl Admission {
+    /// `opened` is when the server's connection was made.
+    pub fn gate(self: &Arc<Self>, connection_id: u32, opened: Instant) -> Gate {
+        let seat = Arc::new(Seat::new(connection_id, opened));
+        let key = self.next_seat.fetch_add(1, Relaxed);
+        self.seats.insert(key, Arc::clone(&seat));
+        Gate {
+            admission: Arc::clone(self),
+            seat,
+            key,
+            serial: 0,
+            routes: RouteMemo::default(),
+            rules: Memo::default(),
+            waiting: None,
+            was_stopped: false,
+        }
+    }
+
+    pub(super) fn release(&self, now: Instant, ticket: Ticket, cpu: Duration) {
+        self.slots
+            .change(|scheduler, woken| scheduler.leave(now, ticket, cpu, woken));
+    }
+
+    /// Ends a live statement that never started.
+    fn turn_down(
+        &self,
+        seat: &Seat,
+        state: &mut State,
+        refusal: Box<Refusal>,
+        cause: usize,
+    ) -> Box<Refusal> {
+        if let Some(live) = state.live.take() {
+            if let Some(ticket) = live.ticket {
+                self.release(Instant::now(), ticket, Duration::ZERO);
+            }
+            let part = &state.parts[cause];
+            let route = live.terms.route.as_ref().unwrap_or(&part.route);
+            self.journal
+                .refused(&refusal, &live.client, &part.text.pattern, Some(route));
+        }
+        state.parts.clear();
+        seat.publish(state);
+        refusal
+    }
+}
+
+impl Gate {
+    /// After `Run`, or a turn that succeeds, the session must call [`Gate::finish`].
+    pub fn admit(&mut self, ask: &Ask<'_>) -> Decision {
+        let now = Instant::now();
+        // Judging can be slow, so it is done outside the seat's lock.
+        let mut parts = std::mem::take(&mut self.seat.state.lock().parts);
+        let judged = self.judge(now, ask, &mut parts);
+        let mut state = self.seat.state.lock();
+        state.parts = parts;
+        if let Err(refusal) = judged {
+            state.parts.clear();
+            return Decision::Refuse(refusal);
+        }
+        if state.parts.is_empty() {
+            return Decision::Run;
+        }
+
+        let terms = Terms::of(&state.parts);
+        let kept = state.kept.take_if(|_| terms.route.is_some());
+        let arrival = terms.route.as_ref().map(|route| {
+            self.admission.slots.change(|scheduler, woken| {
+                if let Some(kept) = kept {
+                    scheduler.reuse(now, kept.ticket, route, woken);
+                    return Arrival::Run(kept.ticket);
+                }
+                let overdraft = ask.holds_locks.then_some(Overdraft::LockHolder);
+                let Terms {
+                    priority,
+                    queue_timeout,
+                    ..
+                } = terms;
+                let waker = || {
+                    let (waker, waiting) = oneshot::channel();
+                    self.waiting = Some(waiting);
+                    waker
+                };
+                scheduler.arrive(
+                    now,
+                    groups::Ask {
+                        route,
+                        priority,
+                        queue_timeout,
+                        overdraft,
+                    },
+                    waker,
+                    woken,
+                )
+            })
+        });
+
+        self.serial += 1;
+        let reads = |subject: &Subject| subject.pattern.shape().read_only;
+        let live = state.live.insert(Live {
+            serial: self.serial,
+            client: Arc::clone(ask.client),
+            terms,
+            ticket: None,
+            arrived: now,
+            started: Some(now),
+            read_only: ask.subjects.iter().all(reads),
+            in_transaction: ask.in_transaction,
+            meter: Default::default(),
+            stop: None,
+        });
+        let decision = match arrival {
+            None => Decision::Run,
+            Some(Arrival::Run(ticket)) => {
+                live.ticket = Some(ticket);
+                Decision::Run
+            }
+            Some(Arrival::Wait(ticket)) => {
+                (live.ticket, live.started) = (Some(ticket), None);
+                Decision::Wait
+            }
+            Some(Arrival::Refuse(why)) => {
+                let refusal = Box::new(Refusal::Queue(why));
+                Decision::Refuse(self.admission.turn_down(&self.seat, &mut state, refusal, 0))
+            }
+        };
+        self.progress(0, 0);
+        self.seat.publish(&state);
+        decision
+    }
+
+    /// Selectors, then the first stage of the rules. One refusal refuses the whole packet.
+    fn judge(
+        &mut self,
+        now: Instant,
+        ask: &Ask<'_>,
+        parts: &mut Vec<Part>,
+    ) -> Result<(), Box<Refusal>> {
+        let (journal, client) = (&self.admission.journal, ask.client);
+        let policy = self.admission.policy.load();
+        let Policy {
+            rules,
+            tree,
+            paused,
+        } = &**policy;
+        for subject in ask.subjects {
+            let class = subject.pattern.shape().class;
+            journal.telemetry.statement(match class {
+                Class::Control => telemetry::Class::Control,
+                Class::Trivial => telemetry::Class::Trivial,
+                Class::Work => telemetry::Class::Work,
+            });
+            if class == Class::Control {
+                continue;
+            }
+            let text = Text::of(subject, ask.priority);
+            let Some(mut part) =
+                Part::select(text, subject.ordinal, client, tree, &mut self.routes)
+            else {
+                if *paused {
+                    continue;
+                }
+                journal.refused(&Refusal::NoSelector, client, &subject.pattern, None);
+                return Err(Box::new(Refusal::NoSelector));
+            };
+            let facts = part.text.facts(client, Progress::default());
+            let verdict = rules.judge(
+                Stage::BeforeQueueing,
+                &facts,
+                &part.route,
+                Timestamp::now,
+                &mut self.rules,
+                &mut part.fired,
+            );
+            journal.fired(now, &verdict, client, &part, *paused);
+            if !paused && let Err(refusal) = part.heed(verdict, client, tree) {
+                journal.refused(&refusal, client, &subject.pattern, Some(&part.route));
+                return Err(refusal);
+            }
+            parts.push(part);
+        }
+        Ok(())
+    }
+
+    /// Waits until the statement has its slot or is turned down. Safe to cancel.
+    pub async fn turn(&mut self) -> Result<(), Box<Refusal>> {
+        let mut outcome = None;
+        loop {
+            if let Some(turn) = self.take_turn(outcome) {
+                self.waiting = None;
+                return turn;
+            }
+            let Some(waiting) = &mut self.waiting else {
+                return Ok(());
+            };
+            outcome = tokio::select! {
+                biased;
+                told = waiting => Some(told.map_or(Err(Refusal::ShuttingDown), |told| told.map_err(Refusal::Queue))),
+                () = self.seat.poke.notified() => None,
+            };
+        }
+    }
+
+    /// A stop goes before a slot, even if both have come.
+    fn take_turn(&self, outcome: Option<Result<(), Refusal>>) -> Option<Result<(), Box<Refusal>>> {
+        let admission = &self.admission;
+        let mut state = self.seat.state.lock();
+        let live = state.live.as_mut()?;
+        let (refusal, cause) = match (live.stop.take(), outcome) {
+            (Some(stop), _) => stop,
+            (None, Some(Err(refusal))) => (Box::new(refusal), 0),
+            (None, _) if admission.is_closing() => (Box::new(Refusal::ShuttingDown), 0),
+            (None, None) => return None,
+            (None, Some(Ok(()))) => {
+                let now = Instant::now();
+                live.started = Some(now);
+                let group = live
+                    .terms
+                    .route
+                    .as_ref()
+                    .map_or("", |route| route.declared());
+                admission
+                    .journal
+                    .telemetry
+                    .waited(group, now - live.arrived);
+                return Some(Ok(()));
+            }
+        };
+        Some(Err(
+            admission.turn_down(&self.seat, &mut state, refusal, cause)
+        ))
+    }
+
+    /// The size of the reply so far.
+    pub fn progress(&self, rows: u64, bytes: u64) {
+        self.seat.rows.store(rows, Relaxed);
+        self.seat.bytes.store(bytes, Relaxed);
+    }
+
+    /// The server has stopped. With `keep_slot` the session holds locks, and keeps its slot for its
+    /// next statement. Says if the proxy had asked for a cancel.
+    pub fn finish(&mut self, now: Instant, marks: &[Mark], keep_slot: bool) -> Option<Stopped> {
+        let admission = &self.admission;
+        let mut guard = self.seat.state.lock();
+        let state = &mut *guard;
+        let mut stopped = None;
+        if let Some(mut live) = state.live.take() {
+            if let Some(started) = live.started {
+                let end = Mark {
+                    at: now,
+                    rows: self.seat.rows.load(Relaxed),
+                };
+                admission.journal.ran(&live, &state.parts, marks, end);
+                live.meter.close(started, now);
+            }
+            let usage = live.meter.take_usage();
+            match (live.ticket, live.terms.route) {
+                (Some(ticket), Some(route)) if keep_slot => {
+                    admission
+                        .slots
+                        .change(|scheduler, woken| scheduler.report(now, ticket, usage, woken));
+                    state.kept = Some(Kept {
+                        ticket,
+                        since: now,
+                        route,
+                        client: live.client,
+                    });
+                }
+                (Some(ticket), _) => admission.release(now, ticket, usage.cpu),
+                (None, _) => {}
+            }
+            stopped = live.stop.map(|(refusal, _)| Stopped {
+                refusal,
+                read_only: live.read_only,
+            });
+            state.parts.clear();
+            state.parts.shrink_to(4);
+        }
+        if let Some(kept) = state.kept.take_if(|_| !keep_slot) {
+            admission.release(now, kept.ticket, Duration::ZERO);
+        }
+        self.seat.publish(state);
+        self.was_stopped |= stopped.is_some();
+        stopped
+    }
+
+    /// The session's locks are gone by other means than a statement.
+    pub fn give_back_slot(&mut self) {
+        self.finish(Instant::now(), &[], false);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.admission.is_closing()
+    }
+
+    /// Waits for the proxy to shut down.
+    pub async fn closing(&self) {
+        while !self.is_closing() {
+            self.seat.poke.notified().await;
+        }
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.give_back_slot();
+        self.admission.seats.remove(&self.key);
+    }
+}

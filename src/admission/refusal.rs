@@ -1,0 +1,104 @@
+//! Every reason for which the proxy does not run a statement, or stops one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use opensrv_mysql::ErrorKind;
+
+use crate::groups::{Why, show_duration};
+use crate::rules::{self, Ruling};
+use crate::sql::Batch;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Rule(rules::Refusal),
+    #[error("{0}")]
+    Queue(Why),
+    #[error("no selector matches this statement; `wlm list_selector` shows them")]
+    NoSelector,
+    #[error("ran past query_timeout={}, set by rule '{}'", show_duration(.0.value), .0.rule.name)]
+    QueryTimeout(Ruling<Duration>),
+    #[error("ran past max_execution_time={} of group '{group}'", show_duration(*.limit))]
+    ExecutionTime { limit: Duration, group: Arc<str> },
+    #[error("interrupted by KILL QUERY")]
+    KillQuery,
+    #[error("the client has gone")]
+    ClientLeft,
+    #[error("the proxy is shutting down")]
+    ShuttingDown,
+    #[error("the packet is larger than the server's max_allowed_packet={limit}")]
+    TooLarge { limit: usize },
+    #[error("the proxy holds too many large statements (limits.statement_bytes={limit})")]
+    OutOfStatementBytes { limit: usize },
+    #[error("a session can keep at most {limit} wlm statements prepared")]
+    TooManyPrepared { limit: u32 },
+    #[error("a packet can hold at most {} statements", Batch::MAX_STATEMENTS)]
+    TooManyStatements,
+}
+
+impl Refusal {
+    /// The error code and the metric label.
+    fn classify(&self) -> (ErrorKind, &'static str) {
+        use ErrorKind::*;
+        match self {
+            Self::Rule(refusal) if refusal.is_block() => (ER_USER_LIMIT_REACHED, "rule_block"),
+            Self::Rule(_) => (ER_QUERY_INTERRUPTED, "rule_kill"),
+            Self::Queue(Why::QueueFull { .. }) => (ER_USER_LIMIT_REACHED, "queue_full"),
+            Self::Queue(Why::Timeout { .. }) => (ER_USER_LIMIT_REACHED, "queue_timeout"),
+            Self::Queue(Why::TooManyInstances { .. }) => (ER_USER_LIMIT_REACHED, "group_instances"),
+            Self::NoSelector => (ER_USER_LIMIT_REACHED, "no_selector"),
+            Self::QueryTimeout(_) => (ER_QUERY_INTERRUPTED, "query_timeout"),
+            Self::ExecutionTime { .. } => (ER_QUERY_INTERRUPTED, "max_execution_time"),
+            Self::KillQuery => (ER_QUERY_INTERRUPTED, "kill_query"),
+            Self::ClientLeft => (ER_QUERY_INTERRUPTED, "client_left"),
+            Self::ShuttingDown => (ER_QUERY_INTERRUPTED, "shutdown"),
+            Self::TooLarge { .. } => (ER_NET_PACKET_TOO_LARGE, "max_allowed_packet"),
+            Self::OutOfStatementBytes { .. } => (ER_USER_LIMIT_REACHED, "statement_bytes"),
+            Self::TooManyPrepared { .. } => {
+                (ER_MAX_PREPARED_STMT_COUNT_REACHED, "too_many_prepared")
+            }
+            Self::TooManyStatements => (ER_USER_LIMIT_REACHED, "too_many_statements"),
+        }
+    }
+
+    pub fn code(&self) -> ErrorKind {
+        self.classify().0
+    }
+
+    pub fn label(&self) -> &'static str {
+        self.classify().1
+    }
+
+    pub fn not_run(&self) -> String {
+        format!("wlm: not run: {self}")
+    }
+
+    pub(super) fn rule(&self) -> Option<&str> {
+        match self {
+            Self::Rule(refusal) => Some(&refusal.rule.name),
+            Self::QueryTimeout(limit) => Some(&limit.rule.name),
+            _ => None,
+        }
+    }
+}
+
+/// A running statement that the proxy asked the server to cancel.
+#[derive(Debug)]
+pub struct Stopped {
+    pub refusal: Box<Refusal>,
+    pub read_only: bool,
+}
+
+impl Stopped {
+    pub fn message(&self, in_transaction: bool) -> String {
+        let state = match (self.read_only, in_transaction) {
+            (true, _) => "",
+            (false, true) => " (it may have partly run; a transaction is still open)",
+            (false, false) => {
+                " (it may have partly run; no transaction is open, unless it began one)"
+            }
+        };
+        format!("wlm: cancelled while running{state}: {}", self.refusal)
+    }
+}
