@@ -1,5 +1,6 @@
-//! What a table shares with its patterns: the count of bytes, and the calendar.
+//! What a table shares with its patterns: the count of bytes, the calendar and a secret key.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
 
@@ -10,6 +11,7 @@ pub struct Ledger {
     bytes: AtomicUsize,
     origin: Instant,
     origin_seconds: u64,
+    key: RandomState,
 }
 
 impl Ledger {
@@ -19,12 +21,18 @@ impl Ledger {
             bytes: AtomicUsize::new(0),
             origin: Instant::now(),
             origin_seconds: since_1970.as_secs(),
+            key: RandomState::new(),
         }
     }
 
     pub fn minute(&self, now: Instant) -> Minute {
         let seconds = self.origin_seconds + now.saturating_duration_since(self.origin).as_secs();
         (seconds / 60) as Minute
+    }
+
+    /// A hash that clients cannot predict.
+    pub fn fingerprint(&self, text: &[u8]) -> u64 {
+        self.key.hash_one(text)
     }
 
     pub fn bytes(&self) -> usize {

@@ -25,8 +25,8 @@ pub struct Pattern {
     is_cut: bool,
     /// Of the text that is kept. Made on first use, so that restoring a table parses nothing.
     shape: OnceLock<Shape>,
-    /// Of the whole text, if that was cut.
-    whole_shape: OnceLock<Box<Shape>>,
+    /// The fingerprint and shape of the whole text, if that was cut.
+    whole: OnceLock<Box<(u64, Shape)>>,
     note: AtomicU64,
     is_retired: AtomicBool,
     state: Mutex<State>,
@@ -75,8 +75,8 @@ impl Pattern {
     }
 
     pub fn shape(&self) -> &Shape {
-        match self.whole_shape.get() {
-            Some(shape) => shape,
+        match self.whole.get() {
+            Some(whole) => &whole.1,
             None => self.shape.get_or_init(|| self.parse(&self.text)),
         }
     }
@@ -136,7 +136,7 @@ impl Pattern {
             text: kept.into(),
             is_cut: kept.len() < text.len(),
             shape: OnceLock::new(),
-            whole_shape: OnceLock::new(),
+            whole: OnceLock::new(),
             note: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
             state: Mutex::default(),
@@ -179,20 +179,18 @@ impl Pattern {
         &self.text
     }
 
-    /// A hash alone does not say so: a client can craft two patterns that share one.
-    pub(super) fn is(&self, database: &str, text: &[u8]) -> bool {
-        let same_text = match self.is_cut {
-            true => text.len() > self.text.len() && text.starts_with(&self.text),
-            false => *text == *self.text,
-        };
-        same_text && *self.database == *database
-    }
-
-    /// Takes the shape from the whole text while the caller still has it.
-    pub(super) fn see_whole(&self, text: &[u8]) {
-        if self.is_cut {
-            self.whole_shape.get_or_init(|| Box::new(self.parse(text)));
+    /// Whether this is the pattern of `text`. A hash alone does not say so: a client can craft two
+    /// patterns that share one. A cut pattern learns its shape from the first text that it accepts.
+    pub(super) fn accepts(&self, database: &str, text: &[u8]) -> bool {
+        if *self.database != *database {
+            return false;
         }
+        if !self.is_cut {
+            return *text == *self.text;
+        }
+        let fingerprint = self.ledger.fingerprint(text);
+        let learn = || Box::new((fingerprint, self.parse(text)));
+        text.starts_with(&self.text) && self.whole.get_or_init(learn).0 == fingerprint
     }
 
     /// What would be lost with this pattern: one point a statement and one for each 10 ms of work.

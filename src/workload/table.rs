@@ -48,12 +48,12 @@ impl Patterns {
         let mut pattern = found
             .map(|entry| Arc::clone(&entry))
             .unwrap_or_else(|| self.insert(create()));
-        if !pattern.is(database, text) {
+        if !pattern.accepts(database, text) {
             // Another pattern has this hash. Its shape must not stand in for this one's.
             pattern = Arc::new(create());
             pattern.retire();
+            pattern.accepts(database, text);
         }
-        pattern.see_whole(text);
         // Histories grow too, so known patterns help, but they never wait to.
         if self.is_full()
             && let Some(mut eviction) = self.eviction.try_lock()

@@ -182,6 +182,11 @@ fn a_pattern_with_the_hash_of_another_keeps_its_own_shape() {
     let forged = patterns.get("", PatternHash(1), b"DELETE FROM t");
     assert_eq!(commit.shape().class, Class::Control);
     assert_eq!(forged.shape().class, Class::Work);
+    for table in ["first", "second"] {
+        let text = format!("SELECT {}b FROM {table}", "a, ".repeat(3000));
+        let long = patterns.get("", PatternHash(2), text.as_bytes());
+        assert_eq!(long.shape().tables[0].name, table);
+    }
 }
 
 #[test]
