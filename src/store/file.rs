@@ -1,0 +1,81 @@
+//! Creating, locking and checking the SQLite file. A file that fails a check is never written to.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::Problem;
+
+pub const FILE_NAME: &str = "wlm.db";
+pub const FORMAT_VERSION: i32 = 1;
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WLMP");
+
+/// Creates the directory if need be. The lock ends with the process, however that ends.
+pub fn lock(dir: &Path) -> Result<File, Problem> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let lock = create_private(&dir.join("wlm.lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(Problem::Locked),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+pub fn open(dir: &Path) -> Result<Connection, Problem> {
+    let path = dir.join(FILE_NAME);
+    // Not `exists`: a link to a volume that is not mounted is a store that is missing, not a first start.
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => create(dir)?,
+        found => _ = found?,
+    }
+    // SQLite would fall back to reading only, and the first change would be the one to fail.
+    OpenOptions::new().read(true).write(true).open(&path)?;
+    let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    check(&db)?;
+    // A rollback journal keeps all committed state in the one file, which makes a copy of it a backup.
+    db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;")?;
+    Ok(db)
+}
+
+/// The file gets its name only once it is complete, so an empty one can only be a damaged one.
+fn create(dir: &Path) -> Result<(), Problem> {
+    let draft = dir.join("wlm.db.new");
+    let file = create_private(&draft)?;
+    let db = Connection::open(&draft)?;
+    db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
+    db.pragma_update(None, "application_id", APPLICATION_ID)?;
+    db.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    db.execute_batch(include_str!("schema.sql"))?;
+    db.close().map_err(|(_, error)| error)?;
+    file.sync_all()?;
+    // The journal of a store that was moved away must not be rolled back into the new one.
+    create_private(&dir.join("wlm.db-journal"))?.sync_all()?;
+    fs::rename(draft, dir.join(FILE_NAME))?;
+    Ok(File::open(dir)?.sync_all()?)
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options.open(path)
+}
+
+fn check(db: &Connection) -> Result<(), Problem> {
+    let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    if number("application_id")? != APPLICATION_ID {
+        return Err(Problem::damaged("it is empty or not a wlm-proxy store"));
+    }
+    match number("user_version")? {
+        FORMAT_VERSION => {}
+        newer if newer > FORMAT_VERSION => return Err(Problem::Newer(newer)),
+        other => return Err(Problem::damaged(format!("its format version is {other}"))),
+    }
+    let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(Problem::damaged(verdict.replace('\n', " ")));
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! `help`, which reads the tables of verbs, keys, properties, operators and actions.
+
+use super::error::{bad_value, excerpt};
+use super::table::{Row, row, text};
+use super::verb::{Access, Params, Verb, same_name, suggestion, verbs};
+use super::{Error, Request, Wlm};
+use crate::rules::{ACTIONS, OPERATORS, PROPERTIES};
+
+pub(super) const VERBS: &[Verb] = &[Verb {
+    name: "help",
+    help: "Lists the verbs, or tells of one verb, or of properties, operators or actions.",
+    params: Params::Topic,
+    access: Access::Anyone,
+    columns: &[text("name"), text("description")],
+    run: help,
+}];
+
+type Topic = (&'static str, fn() -> Vec<Row>);
+
+const TOPICS: [Topic; 3] = [
+    ("properties", properties),
+    ("operators", operators),
+    ("actions", actions),
+];
+
+fn help(_: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    let topic = String::from_utf8_lossy(&request.tail);
+    if topic.is_empty() {
+        return Ok(verbs().map(|verb| row![verb.name, verb.help]).collect());
+    }
+    if let Some(verb) = verbs().find(|verb| same_name(verb.name, &topic)) {
+        let keys = verb.keys().into_iter().map(|key| row![key.name, key.help]);
+        let head = [row![verb.name, verb.help], row!["syntax", verb.syntax()]];
+        return Ok(head.into_iter().chain(keys).collect());
+    }
+    if let Some((_, rows)) = TOPICS.iter().find(|(name, _)| same_name(name, &topic)) {
+        return Ok(rows());
+    }
+    let names = verbs()
+        .map(|verb| verb.name)
+        .chain(TOPICS.map(|(name, _)| name));
+    let nearest = suggestion(&topic, names);
+    Err(bad_value(format_args!(
+        "there is no help on {}{nearest}",
+        excerpt(&topic)
+    )))
+}
+
+fn properties() -> Vec<Row> {
+    let rows = PROPERTIES
+        .iter()
+        .map(|it| row![it.name, format!("{}: {}", it.stage().name(), it.help)]);
+    rows.collect()
+}
+
+fn operators() -> Vec<Row> {
+    OPERATORS
+        .iter()
+        .map(|(_, symbol, name)| row![*symbol, name.replace('_', " ")])
+        .collect()
+}
+
+fn actions() -> Vec<Row> {
+    let rows = ACTIONS.iter().map(|action| match action.attrs {
+        "" => row![action.name, action.help],
+        attrs => row![action.name, format!("{} attrs='{attrs}'", action.help)],
+    });
+    rows.collect()
+}

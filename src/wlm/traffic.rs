@@ -1,0 +1,111 @@
+//! `list_query` and `list_event`: what is happening, and what has just happened.
+
+use super::table::{Column, Row, integer, row, text};
+use super::verb::{Access, Params, Verb, optional};
+use super::{Error, Request, Wlm};
+use crate::admission::LiveStatement;
+use crate::backend::Activity;
+use crate::sql::mask_passwords;
+
+const SQL_SHOWN: usize = 1024;
+
+pub(super) const VERBS: &[Verb] = &[
+    Verb {
+        name: "list_query",
+        help: "Shows each queued or running statement, and each idle session that holds a slot.",
+        params: Params::Keys(&[]),
+        access: Access::Admin,
+        columns: QUERY_COLUMNS,
+        run: |wlm, _| Ok(wlm.admission.live().iter().map(query_row).collect()),
+    },
+    Verb {
+        name: "list_event",
+        help: "Shows recent firings, refusals and changes, newest first, each change with its undo.",
+        params: Params::Keys(&[optional("limit", "How many to show. The default is 100.")]),
+        access: Access::Admin,
+        columns: EVENT_COLUMNS,
+        run: list_event,
+    },
+];
+
+const QUERY_COLUMNS: &[Column] = &[
+    integer("id"),
+    text("user"),
+    text("source_ip"),
+    text("database"),
+    text("state"),
+    text("resource_group"),
+    integer("pattern_hash"),
+    integer("priority"),
+    integer("queued_ms"),
+    integer("execution_ms"),
+    integer("idle_ms"),
+    integer("peak_memory"),
+    text("waits_for"),
+    text("sql"),
+];
+
+fn query_row(live: &LiveStatement) -> Row {
+    let pattern = live.pattern.as_deref();
+    let waits_for = match (&live.waits_for, live.activity) {
+        (Some(blocker), _) => Some(blocker.to_string()),
+        (None, Some(Activity::LockWait)) => Some("a lock on the server".into()),
+        (None, Some(Activity::WaitingForClient)) => Some("the client".into()),
+        (None, _) => None,
+    };
+    let shown = || match live
+        .sql
+        .get(..SQL_SHOWN)
+        .filter(|_| live.sql.len() > SQL_SHOWN)
+    {
+        Some(start) => mask_passwords(start, live.dialect) + "…",
+        None => mask_passwords(&live.sql, live.dialect),
+    };
+    row![
+        live.connection_id,
+        &live.client.user,
+        live.client.address.to_string(),
+        pattern.map(|it| it.database()).filter(|it| !it.is_empty()),
+        live.state.name(),
+        live.route.as_ref().map(|route| &**route.name()),
+        pattern.map(|it| it.hash().0),
+        pattern.map(|_| live.priority.get()),
+        live.progress.queued,
+        live.progress.executing,
+        live.idle,
+        live.progress.peak_memory,
+        waits_for,
+        pattern.map(|_| shown()),
+    ]
+}
+
+const EVENT_COLUMNS: &[Column] = &[
+    text("time"),
+    text("kind"),
+    text("user"),
+    text("rule"),
+    text("resource_group"),
+    integer("pattern_hash"),
+    text("detail"),
+    text("undo"),
+];
+
+fn list_event(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    let state = wlm.state.load_full();
+    let events = wlm
+        .telemetry
+        .events(request.number("limit")?.unwrap_or(100));
+    let rows = events.into_iter().map(|event| {
+        row![
+            state.show_time(event.time),
+            event.kind.name(),
+            event.user,
+            event.rule,
+            event.group,
+            event.pattern_hash,
+            event.detail,
+            event.undo,
+        ]
+    });
+    Ok(rows.collect())
+}

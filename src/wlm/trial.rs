@@ -1,0 +1,172 @@
+//! `explain` and `test_rule`: trying a statement on the rules, or a predicate on past traffic.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::error::{Cause, bad_value, excerpt};
+use super::table::{Row, integer, row, text};
+use super::verb::{Access, Params, Verb, optional, required};
+use super::{Error, Request, Wlm};
+use crate::admission::{Explanation, LiveStatement};
+use crate::rules::{Outcome, Predicate};
+use crate::sql::Class;
+use crate::workload::{Client, Facts};
+
+pub(super) const VERBS: &[Verb] = &[
+    Verb {
+        name: "explain",
+        help: "Shows what would happen to a statement, and why each rule does or does not match.",
+        params: Params::KeysThenSql(&[
+            optional(
+                "user",
+                "As if this user sent it. Only an admin may name another.",
+            ),
+            optional("database", "As if this were the current database."),
+            optional("source", "As if this program sent it."),
+            optional(
+                "source_ip",
+                "As if it came from this address. Only an admin may name another.",
+            ),
+        ]),
+        access: Access::Anyone,
+        columns: &[text("name"), text("value")],
+        run: explain,
+    },
+    Verb {
+        name: "test_rule",
+        help: "Shows what a predicate would have matched in recent traffic, by pattern and user.",
+        params: Params::Keys(&[
+            required("predicate", "As for add_rule."),
+            optional("limit", "How many matches to show. The default is 100."),
+        ]),
+        access: Access::Admin,
+        columns: &[
+            integer("pattern_hash"),
+            text("database"),
+            text("pattern"),
+            text("user"),
+            integer("statements"),
+            text("note"),
+        ],
+        run: test_rule,
+    },
+];
+
+fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    let caller = request.caller;
+    let client = Arc::new(supposed_client(wlm, request)?);
+    let database = request.get("database").unwrap_or(&caller.database);
+    let explanations = wlm
+        .admission
+        .explain(&client, database, caller.dialect, &request.tail);
+    if explanations.is_empty() {
+        return Err(Cause::Syntax.because("explain needs an SQL statement"));
+    }
+    let paused = wlm.state.load().saved.paused;
+    let rows = explanations
+        .iter()
+        .flat_map(|it| explanation_rows(it, paused, caller.admin));
+    Ok(rows.collect())
+}
+
+fn supposed_client(wlm: &Wlm, request: &Request) -> Result<Client, Error> {
+    let own = &*request.caller.client;
+    let mut client = own.clone();
+    if let Some(user) = request.get("user").filter(|user| *user != own.user) {
+        // The admin's own program and tags say nothing of that user's.
+        client = Client::new(user, own.address);
+        client.user_groups = wlm.state.load().settings.groups_of(user).to_vec();
+    }
+    if let Some(address) = request.get("source_ip") {
+        let problem = |_| {
+            bad_value(format_args!(
+                "source_ip={} is not an IP address",
+                excerpt(address)
+            ))
+        };
+        client.address = address.parse::<IpAddr>().map_err(problem)?.to_canonical();
+    }
+    if (&client.user, client.address) != (&own.user, own.address) {
+        request.require_admin("explain for another user or address")?;
+    }
+    if let Some(source) = request.get("source") {
+        client.source = source.into();
+    }
+    Ok(client)
+}
+
+fn explanation_rows(explanation: &Explanation, paused: bool, admin: bool) -> Vec<Row> {
+    let Explanation { pattern, route, .. } = explanation;
+    let (class, fate) = match pattern.shape().class {
+        Class::Control => ("control", "runs at once, past the rules"),
+        Class::Trivial => ("trivial", "runs at once"),
+        Class::Work => ("work", "runs when its group has a slot"),
+    };
+    let verdict = match (&explanation.refusal, paused) {
+        (None, false) => fate.to_owned(),
+        (None, true) => "runs at once, since wlm is paused".to_owned(),
+        (Some(refusal), false) => format!("refused: {refusal}"),
+        (Some(refusal), true) => {
+            format!("runs at once, since wlm is paused; else refused: {refusal}")
+        }
+    };
+    let mut rows = vec![
+        row!["pattern", &*pattern.text()],
+        row!["pattern_hash", pattern.hash().0],
+        row!["class", class],
+        row![
+            "resource_group",
+            route.as_ref().map(|route| &**route.name())
+        ],
+        row!["priority", explanation.priority.to_string()],
+        row!["verdict", verdict],
+    ];
+    // The conditions of rules that are meant for others are not a user's to read.
+    let is_shown =
+        |outcome: &Outcome| admin || matches!(outcome, Outcome::Fires | Outcome::Watches(_));
+    let rules = explanation
+        .rules
+        .iter()
+        .filter(|(_, outcome)| is_shown(outcome));
+    rows.extend(
+        rules.map(|(rule, outcome)| row![format!("rule '{}'", rule.name), outcome.to_string()]),
+    );
+    rows
+}
+
+fn test_rule(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    let limit = request.number("limit")?.unwrap_or(100);
+    let predicate = Predicate::parse(request.required("predicate"))?;
+    let live = wlm.admission.live();
+    let live: Vec<_> = live.iter().filter_map(facts_of).collect();
+    let trial = predicate.trial(wlm.admission.patterns(), &live);
+    let matches = trial.matches.iter().take(limit).map(|found| {
+        let pattern = &found.pattern;
+        let database = Some(pattern.database()).filter(|name| !name.is_empty());
+        row![
+            pattern.hash().0,
+            database,
+            &*pattern.text(),
+            &found.user,
+            found.statements,
+            None::<String>
+        ]
+    });
+    let total = trial.matches.len();
+    let cut = (total > limit)
+        .then(|| format!("{limit} of {total} matches are shown; raise limit= for more"));
+    let notes = trial.caveats.iter().cloned().chain(cut);
+    let notes = notes.map(|note| vec![None, None, None, None, None, Some(note)]);
+    Ok(matches.chain(notes).collect())
+}
+
+fn facts_of(live: &LiveStatement) -> Option<Facts<'_>> {
+    Some(Facts {
+        client: &live.client,
+        pattern: live.pattern.as_deref()?,
+        sql: &live.sql,
+        dialect: live.dialect,
+        priority: live.priority,
+        progress: live.progress,
+    })
+}

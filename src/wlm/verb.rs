@@ -1,0 +1,127 @@
+//! The table of verbs, which the parser, the permission check, `wlm help` and the test of the docs all read.
+
+use super::table::{Column, Row};
+use super::{Error, Request, Wlm};
+
+/// To add a family of statements, give its file a `VERBS` list and name it here.
+const FAMILIES: &[&[Verb]] = &[
+    super::rule::VERBS,
+    super::group::VERBS,
+    super::selector::VERBS,
+    super::traffic::VERBS,
+    super::pattern::VERBS,
+    super::trial::VERBS,
+    super::export::VERBS,
+    super::operate::VERBS,
+    super::help::VERBS,
+];
+
+pub fn verbs() -> impl Iterator<Item = &'static Verb> {
+    FAMILIES.iter().copied().flatten()
+}
+
+pub struct Verb {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub columns: &'static [Column],
+    pub(super) params: Params,
+    pub(super) access: Access,
+    /// Runs on a thread that may block.
+    pub(super) run: fn(&Wlm, &Request) -> Result<Vec<Row>, Error>,
+}
+
+/// What follows the verb.
+#[derive(Clone, Copy)]
+pub(super) enum Params {
+    Keys(&'static [Key]),
+    /// These, and those of another module's table.
+    KeysAnd(&'static [Key], fn() -> Vec<Key>),
+    KeysThenSql(&'static [Key]),
+    Topic,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Anyone,
+    Admin,
+}
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub required: bool,
+    pub help: &'static str,
+}
+
+pub(super) const fn required(name: &'static str, help: &'static str) -> Key {
+    Key {
+        name,
+        required: true,
+        help,
+    }
+}
+
+pub(super) const fn optional(name: &'static str, help: &'static str) -> Key {
+    Key {
+        name,
+        required: false,
+        help,
+    }
+}
+
+impl<T> From<&crate::groups::Key<T>> for Key {
+    fn from(key: &crate::groups::Key<T>) -> Self {
+        optional(key.name, key.help)
+    }
+}
+
+impl Verb {
+    pub fn keys(&self) -> Vec<Key> {
+        match self.params {
+            Params::Keys(keys) | Params::KeysThenSql(keys) => keys.to_vec(),
+            Params::KeysAnd(keys, more) => [keys, &more()].concat(),
+            Params::Topic => Vec::new(),
+        }
+    }
+
+    /// Such as `wlm list_event [limit=]`.
+    pub fn syntax(&self) -> String {
+        let mut syntax = format!("wlm {}", self.name);
+        let (keys, tail) = match self.params {
+            Params::Keys(keys) => (keys, ""),
+            Params::KeysAnd(keys, _) => (keys, " [key=value ...]"),
+            Params::KeysThenSql(keys) => (keys, " SQL"),
+            Params::Topic => (&[][..], " [topic]"),
+        };
+        for key in keys {
+            let (open, close) = if key.required { ("", "") } else { ("[", "]") };
+            syntax.extend([" ", open, key.name, "=", close]);
+        }
+        syntax + tail
+    }
+}
+
+/// Names ignore letter case, and so that `maxQueued` is `max_queued`, underscores.
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        let letters = name.bytes().filter(|&byte| byte != b'_');
+        letters.map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+/// `; did you mean NAME?`, or nothing if no name is near.
+pub(super) fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let typed: String = typed.to_lowercase().chars().take(64).collect();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let edits = strsim::normalized_damerau_levenshtein(&typed, &name);
+        let is_part = typed.len() >= 3 && (name.contains(&typed) || typed.contains(&name));
+        if is_part { 0.5 + edits / 2.0 } else { edits }
+    };
+    let scored = names.into_iter().map(|name| (likeness(name), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness >= 0.5 => format!("; did you mean {name}?"),
+        _ => String::new(),
+    }
+}
