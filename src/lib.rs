@@ -5,6 +5,7 @@ pub mod backend;
 pub mod config;
 pub mod groups;
 pub mod ops;
+mod proxy;
 pub mod rules;
 pub mod session;
 pub mod sql;
@@ -13,3 +14,5 @@ pub mod telemetry;
 pub mod wire;
 pub mod wlm;
 pub mod workload;
+
+pub use proxy::{Proxy, SettingsSource};

@@ -1,0 +1,143 @@
+//! Wires the layers into one running proxy.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use tokio::task::JoinSet;
+
+use crate::admission::Admission;
+use crate::backend::{Control, Server};
+use crate::config::Settings;
+use crate::session::{Certificate, Listener, Reloadable, Shared};
+use crate::store::Store;
+use crate::telemetry::Telemetry;
+use crate::wlm::{Reload, Reloaded, Wlm};
+
+/// How long the start waits to learn the server's settings. The server may be down.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+
+/// Reads the settings again from where they came.
+pub type SettingsSource = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
+
+/// Dropping it ends every session.
+pub struct Proxy {
+    /// As at the start.
+    pub settings: Arc<Settings>,
+    pub address: SocketAddr,
+    pub admission: Arc<Admission>,
+    pub control: Arc<Control>,
+    pub telemetry: Arc<Telemetry>,
+    pub wlm: Arc<Wlm>,
+    listener: Listener,
+    _upkeep: JoinSet<()>,
+}
+
+impl Proxy {
+    /// Sessions run on threads of their own; all else runs on the caller's runtime.
+    pub async fn start(settings: Settings, source: SettingsSource) -> anyhow::Result<Self> {
+        let settings = Arc::new(settings);
+        let store = Store::open(&settings.data_dir)?;
+        let certificate = Certificate::load(&settings)?;
+        let current = Arc::new(ArcSwap::from_pointee(Reloadable {
+            settings: Arc::clone(&settings),
+            certificate,
+        }));
+        let server = Arc::new(Server::new(&settings.backend)?);
+        let control = Control::start(Arc::clone(&server), settings.limits.cancel_wait);
+        let telemetry = Arc::new(Telemetry::default());
+        let admission = Admission::new(
+            &settings.limits,
+            Arc::clone(&control),
+            Arc::clone(&telemetry),
+        );
+        let _ = tokio::time::timeout(FIRST_CONTACT, control.refresh()).await;
+        let wlm = Wlm::open(
+            Arc::clone(&settings),
+            store,
+            Arc::clone(&admission),
+            Arc::clone(&control),
+            Arc::clone(&telemetry),
+            reloader(source, Arc::clone(&current), Arc::clone(&server)),
+        )?;
+
+        let mut upkeep = JoinSet::new();
+        upkeep.spawn(Arc::clone(&admission).run());
+        let maintained = Arc::clone(&wlm);
+        upkeep.spawn(async move { maintained.maintain().await });
+
+        let shared = Shared {
+            current,
+            server,
+            control: Arc::clone(&control),
+            admission: Arc::clone(&admission),
+            wlm: Arc::clone(&wlm),
+            telemetry: Arc::clone(&telemetry),
+            resources: Default::default(),
+        };
+        let listener = Listener::start(settings.listen, settings.threads, shared)
+            .with_context(|| format!("cannot listen on {}", settings.listen))?;
+        let address = listener.address();
+        Ok(Self {
+            settings,
+            address,
+            admission,
+            control,
+            telemetry,
+            wlm,
+            listener,
+            _upkeep: upkeep,
+        })
+    }
+
+    /// Stops accepting, closes idle sessions, fails queued statements, gives the rest the grace
+    /// period to finish, and saves the history.
+    pub async fn drain(&self) {
+        self.listener.stop();
+        self.admission.close();
+        let grace = self.settings.shutdown_grace;
+        if tokio::time::timeout(grace, self.listener.emptied())
+            .await
+            .is_err()
+        {
+            let sessions = self.admission.sessions();
+            tracing::warn!(
+                sessions,
+                ?grace,
+                "closing the sessions that outlasted shutdown_grace"
+            );
+        }
+        tokio::join!(
+            self.wlm.save(),
+            tokio::time::timeout(FIRST_CONTACT, self.control.close())
+        )
+        .0;
+    }
+}
+
+/// Everything that can fail comes before anything is published.
+fn reloader(
+    source: SettingsSource,
+    current: Arc<ArcSwap<Reloadable>>,
+    server: Arc<Server>,
+) -> Reload {
+    Box::new(move || {
+        let settings = Arc::new(source()?);
+        let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;
+        Server::new(&settings.backend).map_err(|error| error.to_string())?;
+        let next = Reloadable {
+            settings: Arc::clone(&settings),
+            certificate,
+        };
+        let (current, server) = (Arc::clone(&current), Arc::clone(&server));
+        let publish = Box::new(move || {
+            if let Err(error) = server.reload(&next.settings.backend) {
+                tracing::warn!(%error, "the backend's files changed during the reload; keeping the old ones");
+            }
+            current.store(Arc::new(next));
+        });
+        Ok(Reloaded { settings, publish })
+    })
+}

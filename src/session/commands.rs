@@ -1,0 +1,129 @@
+//! The command loop, and the commands that carry no statement.
+
+use opensrv_mysql::ErrorKind;
+
+use super::Session;
+use super::fault::Fault;
+use super::request::Request;
+use crate::admission::Refusal;
+use crate::telemetry::Class;
+use crate::wire::{Command, Ending, Malformed, Shape};
+
+pub(super) const PLAIN: Shape = Shape::Results { cursor: false };
+
+impl Session {
+    pub(super) async fn run(&mut self) -> Result<(), Fault> {
+        while let Some(request) = self.next_request().await? {
+            self.outwait_cancel().await?;
+            let command = Command::parse(request.payload(), self.legs.capabilities);
+            if let Some(refusal) = &request.refusal {
+                Box::pin(self.refuse_oversized(command.ok(), refusal)).await?;
+                continue;
+            }
+            match command {
+                Ok(Command::Query(sql)) => {
+                    self.load_query(&request, sql).run(self, &request).await?
+                }
+                Ok(Command::Execute { id, cursor }) => {
+                    self.load_prepared(id, cursor).run(self, &request).await?;
+                }
+                Ok(Command::Quit) => break,
+                Ok(command) => Box::pin(self.control(command, &request)).await?,
+                Err(malformed) => Box::pin(self.refuse_malformed(malformed)).await?,
+            }
+        }
+        self.legs.quit().await;
+        Ok(())
+    }
+
+    /// These meet no rule and wait for no slot.
+    async fn control(&mut self, command: Command<'_>, request: &Request) -> Result<(), Fault> {
+        self.shared.telemetry.statement(Class::Control);
+        match command {
+            Command::Prepare(sql) => self.prepare(request, sql).await,
+            Command::LongData(id) => self.long_data(request, id).await,
+            Command::ResetStatement(id) => self.reset_statement(request, id).await,
+            Command::Close(id) => self.close_statement(request, id).await,
+            Command::Fetch(_) => self.pass(request, Shape::Rows).await.map(drop),
+            Command::ChangeUser => self.change_user(request).await,
+            Command::UseDatabase(name) => {
+                if !self.pass(request, PLAIN).await?.is_error() {
+                    self.state.database = String::from_utf8_lossy(name).into_owned();
+                }
+                Ok(())
+            }
+            Command::ResetConnection => {
+                if let Ending::Ok(status) = self.pass(request, PLAIN).await? {
+                    self.start_afresh();
+                    self.state.restore_charset();
+                    self.state.see(status);
+                }
+                Ok(())
+            }
+            Command::Other(shape) => self.pass(request, shape).await.map(drop),
+            // Nothing is forwarded whose reply the proxy could not follow.
+            Command::Unknown(_) | Command::Query(_) | Command::Execute { .. } | Command::Quit => {
+                let message = format!(
+                    "wlm: not run: unknown command {:#04x}",
+                    request.payload()[0]
+                );
+                self.legs
+                    .send_error(ErrorKind::ER_UNKNOWN_COM_ERROR, &message)
+                    .await
+            }
+        }
+    }
+
+    /// Forwards a command and relays its reply.
+    pub(super) async fn pass(&mut self, request: &Request, shape: Shape) -> Result<Ending, Fault> {
+        self.forward(request).await?;
+        let end = self.relay(shape).await?;
+        if let Ending::Ok(status) = end.ending {
+            self.state.see(status);
+        }
+        self.send_rest(end.length).await?;
+        Ok(end.ending)
+    }
+
+    /// The server has dropped the session's statements, variables, transaction and locks.
+    pub(super) fn start_afresh(&mut self) {
+        self.state.reset(self.shared.control.facts());
+        self.statements = Default::default();
+        self.reader = Default::default();
+        self.gate.give_back_slot();
+    }
+
+    async fn refuse_oversized(
+        &mut self,
+        command: Option<Command<'_>>,
+        refusal: &Refusal,
+    ) -> Result<(), Fault> {
+        self.shared.telemetry.refused(refusal.label(), "");
+        match command {
+            // It has no reply; the execute that follows gets the error.
+            Some(Command::LongData(id)) => {
+                self.statements.spoil(id, refusal);
+                return Ok(());
+            }
+            Some(Command::Prepare(_)) => self.statements.forget_last(),
+            Some(Command::Execute { id, .. }) => self.drop_long_data(id).await?,
+            _ => {}
+        }
+        self.refuse(refusal).await
+    }
+
+    pub(super) async fn refuse_malformed(&mut self, malformed: Malformed) -> Result<(), Fault> {
+        self.legs
+            .send_error(
+                ErrorKind::ER_MALFORMED_PACKET,
+                &format!("wlm: not run: {malformed}"),
+            )
+            .await
+    }
+
+    pub(super) async fn refuse(&mut self, refusal: &Refusal) -> Result<(), Fault> {
+        self.legs
+            .send_error(refusal.code(), &refusal.not_run())
+            .await
+    }
+}

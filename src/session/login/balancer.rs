@@ -1,0 +1,45 @@
+//! The PROXY header by which a trusted load balancer names the real client.
+
+use std::net::SocketAddr;
+
+use ppp::{HeaderResult, PartialResult, v1, v2};
+
+use crate::session::fault::{Fault, Party};
+use crate::session::link::Link;
+
+/// `None` for the balancer's own connections, such as health checks.
+pub async fn read_header(client: &mut Link) -> Result<Option<SocketAddr>, Fault> {
+    loop {
+        client.fill().await?;
+        let (length, source) = match HeaderResult::parse(client.pending()) {
+            header if header.is_incomplete() => continue,
+            HeaderResult::V1(Ok(header)) => (
+                header.header.len(),
+                match header.addresses {
+                    v1::Addresses::Tcp4(it) => Some((it.source_address, it.source_port).into()),
+                    v1::Addresses::Tcp6(it) => Some((it.source_address, it.source_port).into()),
+                    v1::Addresses::Unknown => None,
+                },
+            ),
+            HeaderResult::V2(Ok(header)) => (
+                header.len(),
+                match (header.command, header.addresses) {
+                    (v2::Command::Proxy, v2::Addresses::IPv4(it)) => {
+                        Some((it.source_address, it.source_port).into())
+                    }
+                    (v2::Command::Proxy, v2::Addresses::IPv6(it)) => {
+                        Some((it.source_address, it.source_port).into())
+                    }
+                    _ => None,
+                },
+            ),
+            _ => {
+                return Err(
+                    Party::Client.fault("an address in trusted_proxies sent no valid PROXY header")
+                );
+            }
+        };
+        client.consume(length);
+        return Ok(source);
+    }
+}

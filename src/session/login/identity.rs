@@ -1,0 +1,125 @@
+//! Who a session is, as its login or a change of user leaves it.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::exchange::{Exchange, Owed};
+use super::{Account, within};
+use crate::config::Settings;
+use crate::session::Session;
+use crate::session::fault::{Fault, Party};
+use crate::session::request::Request;
+use crate::session::state::State;
+use crate::wire::{Login, ok_status};
+use crate::workload::Client;
+
+/// Attributes are the client's own words, and are kept with history; longer ones are cut.
+const MAX_ATTRIBUTE: usize = 1024;
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_ATTRIBUTE)]).into_owned()
+}
+
+impl Exchange<'_> {
+    /// Passes on the server's verdict, and says whether it was an OK. The identity changes only then.
+    pub async fn conclude(
+        &mut self,
+        verdict: &[u8],
+        login: &Login<'_>,
+        settings: &Settings,
+        state: &mut State,
+        before: Option<&Client>,
+    ) -> Result<bool, Fault> {
+        let accepted = verdict.first() == Some(&0x00);
+        if accepted {
+            let account =
+                match Account::check(self.legs, &self.shared.server, settings, state.origin).await?
+                {
+                    Ok(account) => account.map(|account| account.user),
+                    Err(why) => {
+                        self.legs.quit().await;
+                        return Err(Party::Proxy.fault(format!("access denied: {why}")));
+                    }
+                };
+            let user = account.clone().unwrap_or_else(|| text(login.user));
+            state.client = Arc::new(describe(user, login, settings, state, before));
+            state.account = account;
+            state.database = text(login.database);
+            state.login_collation = login.collation.unwrap_or(state.login_collation);
+            state.dialect.set_collation(state.login_collation);
+            state.see(ok_status(verdict).ok());
+        }
+        self.legs.client.send_packet(verdict).await?;
+        Ok(accepted)
+    }
+}
+
+/// A change of user that brings no attributes keeps the old ones.
+fn describe(
+    user: String,
+    login: &Login<'_>,
+    settings: &Settings,
+    state: &State,
+    before: Option<&Client>,
+) -> Client {
+    let source = login
+        .attribute("program_name")
+        .or_else(|| login.attribute("_client_name"));
+    let tags = login.attribute("client_tags").map(|list| {
+        let list = text(list);
+        list.split(',')
+            .map(str::trim)
+            .filter(|tag| !tag.is_empty())
+            .map(String::from)
+            .collect()
+    });
+    Client {
+        address: state.origin.address,
+        original_user: before.map_or(&user, |before| &before.original_user).clone(),
+        user_groups: settings.groups_of(&user).to_vec(),
+        source: source.map_or_else(|| state.client.source.clone(), text),
+        tags: tags.unwrap_or_else(|| state.client.tags.clone()),
+        user,
+    }
+}
+
+impl Session {
+    /// After a denial MySQL closes the connection and MariaDB keeps the old user. Both have
+    /// dropped the session's state by then.
+    pub(in crate::session) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
+        let settings = Arc::clone(&self.shared.current.load().settings);
+        let limits = &settings.limits;
+        let login = match Login::parse_change_user(request.payload(), self.legs.capabilities) {
+            Ok(login) => login,
+            Err(malformed) => return self.refuse_malformed(malformed).await,
+        };
+        self.start_afresh();
+        self.state.account = None;
+        let before = Arc::clone(&self.state.client);
+
+        self.legs.server.sequence = 0;
+        let (shared, legs) = (&*self.shared, &mut self.legs);
+        let mut exchange = Exchange {
+            shared,
+            legs,
+            packet_limit: limits.login_packet,
+            owed: Owed::Nothing,
+        };
+        let change = async {
+            let first = exchange.forwardable(&login, request.payload());
+            let verdict = exchange.run(&first, login.plugin).await?;
+            exchange
+                .conclude(&verdict, &login, &settings, &mut self.state, Some(&before))
+                .await
+        };
+        let changed = within(
+            Instant::now() + limits.login_time,
+            Party::Client,
+            limits,
+            change,
+        )
+        .await;
+        exchange.end(changed).await.map(drop)
+    }
+}

@@ -1,0 +1,226 @@
+//! Logging in and changing user. The server does the login; the proxy relays it.
+
+mod account;
+mod balancer;
+mod exchange;
+mod handshake;
+mod host;
+mod identity;
+mod password_key;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use opensrv_mysql::ErrorKind;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use self::account::{Account, Origin};
+pub use self::password_key::PasswordKey;
+
+use self::exchange::{Exchange, Owed};
+use super::budget::Share;
+use super::fault::{Fault, Party};
+use super::legs::Legs;
+use super::link::Link;
+use super::state::State;
+use super::{Session, Shared};
+use crate::config::{Limits, Settings};
+use crate::sql::Dialect;
+use crate::wire::answer::Answer;
+use crate::wire::{Capabilities, Greeting, Login, ServerError};
+use crate::workload::Client;
+
+/// The server's `connect_timeout` has the same default as our time to log in. Ours must run out
+/// first, so that the handshake can still be ended cleanly.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// For telling a client why it is turned away, and for withdrawing its login.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Takes a connection through its login. `None` if the server turned it away. The share is the
+/// session's place among the connections.
+pub async fn open(
+    shared: &Arc<Shared>,
+    socket: TcpStream,
+    peer: SocketAddr,
+) -> Result<Option<(Box<Session>, Share)>, Fault> {
+    let current = shared.current.load_full();
+    let settings = &current.settings;
+    let limits = &settings.limits;
+    let deadline = Instant::now() + limits.login_time - HEAD_START.min(limits.login_time / 10);
+    let local = socket.local_addr().map_err(Party::Client.blame())?;
+    let mut client = Link::new(
+        Box::new(socket),
+        Party::Client,
+        limits.reply_buffer,
+        Some(limits.client_stall),
+    );
+
+    let (place, _pending) = match take_places(shared, limits) {
+        Ok(places) => places,
+        Err(fault) => {
+            return Err(turn_away(&mut client, ErrorKind::ER_CON_COUNT_ERROR, fault).await);
+        }
+    };
+    let peer = within(
+        deadline,
+        Party::Client,
+        limits,
+        real_peer(&mut client, peer, settings),
+    )
+    .await?;
+    let dialled = within(
+        deadline,
+        Party::Server,
+        limits,
+        dial(shared, limits, peer, local),
+    )
+    .await;
+    let (server, packet) = match dialled {
+        Ok(dialled) => dialled,
+        Err(fault) => return Err(turn_away(&mut client, ErrorKind::ER_UNKNOWN_ERROR, fault).await),
+    };
+    if ServerError::parse(&packet).is_some() {
+        return client.send_packet(&packet).await.map(|()| None);
+    }
+    let greeting = match Greeting::parse(&packet).map_err(Party::Server.blame()) {
+        Ok(greeting) => greeting,
+        Err(fault) => return Err(turn_away(&mut client, ErrorKind::ER_UNKNOWN_ERROR, fault).await),
+    };
+
+    let address = peer.ip().to_canonical();
+    let origin = Origin {
+        address,
+        is_this_host: address.is_loopback() || address == local.ip().to_canonical(),
+    };
+    let mut legs = Legs {
+        client,
+        server,
+        capabilities: Capabilities::PROTOCOL_41,
+        nonce: greeting.nonce.clone(),
+    };
+    let mut state = State::new(
+        Arc::new(Client::new("", address)),
+        origin,
+        Dialect::of_server(greeting.version),
+        greeting.collation.into(),
+    );
+    state.reset(shared.control.facts());
+
+    let mut exchange = Exchange {
+        shared,
+        legs: &mut legs,
+        packet_limit: limits.login_packet,
+        owed: Owed::Login,
+    };
+    let login = async {
+        let (response, offered) = exchange.greet(&greeting, &current).await?;
+        let login = Login::parse(&response, offered).map_err(Party::Client.blame())?;
+        exchange.legs.capabilities = login.capabilities;
+        let verdict = exchange.log_in(&greeting, &login, &response).await?;
+        exchange
+            .conclude(&verdict, &login, settings, &mut state, None)
+            .await
+    };
+    let logged_in = within(deadline, Party::Client, limits, login).await;
+    if !exchange.end(logged_in).await? {
+        return Ok(None);
+    }
+    let session = Session {
+        shared: Arc::clone(shared),
+        settings: Arc::clone(settings),
+        gate: shared
+            .admission
+            .gate(greeting.connection_id, state.last_reply),
+        legs,
+        state,
+        request_buffer: Default::default(),
+        reader: Default::default(),
+        statements: Default::default(),
+        subjects: Vec::new(),
+    };
+    Ok(Some((Box::new(session), place)))
+}
+
+fn take_places(shared: &Shared, limits: &Limits) -> Result<(Share, Share), Fault> {
+    let full =
+        |what, name, limit| Party::Proxy.fault(format!("too many {what} (limits.{name}={limit})"));
+    let place = shared.resources.connections.take_one(limits.connections);
+    let place = place.ok_or_else(|| full("connections", "connections", limits.connections))?;
+    let pending = shared.resources.logins.take_one(limits.pending_logins);
+    Ok((
+        place,
+        pending.ok_or_else(|| full("logins under way", "pending_logins", limits.pending_logins))?,
+    ))
+}
+
+async fn real_peer(
+    client: &mut Link,
+    peer: SocketAddr,
+    settings: &Settings,
+) -> Result<SocketAddr, Fault> {
+    let address = peer.ip().to_canonical();
+    match settings
+        .trusted_proxies
+        .iter()
+        .any(|network| network.contains(&address))
+    {
+        true => Ok(balancer::read_header(client).await?.unwrap_or(peer)),
+        false => Ok(peer),
+    }
+}
+
+/// Returns the server's leg and its first packet.
+async fn dial(
+    shared: &Shared,
+    limits: &Limits,
+    peer: SocketAddr,
+    local: SocketAddr,
+) -> Result<(Link, Vec<u8>), Fault> {
+    let unreachable = |error| Party::Server.fault(format!("cannot reach the server: {error}"));
+    let stream = shared.server.dial(peer, local).await.map_err(unreachable)?;
+    let mut server = Link::new(stream, Party::Server, limits.reply_buffer, None);
+    let packet = server.read_packet(limits.login_packet).await?;
+    Ok((server, packet))
+}
+
+async fn within<T>(
+    deadline: Instant,
+    party: Party,
+    limits: &Limits,
+    step: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let late = |_| {
+        party.fault(format!(
+            "the login took too long (limits.login_time={:?})",
+            limits.login_time
+        ))
+    };
+    timeout_at(deadline, step).await.map_err(late)?
+}
+
+/// Sends an error in place of the greeting.
+async fn turn_away(client: &mut Link, kind: ErrorKind, fault: Fault) -> Fault {
+    let mut answer = Answer::new(0, Capabilities::empty());
+    answer.error(kind, &fault.message());
+    let _ = timeout(FAREWELL, client.send(answer.bytes())).await;
+    fault
+}
+
+impl Exchange<'_> {
+    /// After a fault, tells the client of it and leaves the server no half-done handshake.
+    async fn end(&mut self, logged_in: Result<bool, Fault>) -> Result<bool, Fault> {
+        if let Err(fault) = &logged_in {
+            let _ = timeout(FAREWELL, self.withdraw()).await;
+            let message = fault.message();
+            let _ = timeout(
+                FAREWELL,
+                self.legs
+                    .send_error(ErrorKind::ER_ACCESS_DENIED_ERROR, &message),
+            )
+            .await;
+        }
+        logged_in
+    }
+}

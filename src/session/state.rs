@@ -1,0 +1,178 @@
+//! What the proxy must know of the session's state on the server, followed from its traffic.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::login::Origin;
+use crate::backend::ServerFacts;
+use crate::sql::{Change, Dialect, Effect, Flavor, Priority, Shape, TableLock};
+use crate::wire::{Ending, Status};
+use crate::workload::Client;
+
+const DEFAULT_WAIT_TIMEOUT: Duration = Duration::from_secs(8 * 3600);
+/// Assumed after a SET whose value only the server knows.
+const UNKNOWN_WAIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The server has rolled the whole transaction back.
+const DEADLOCK: u16 = 1213;
+
+pub struct State {
+    pub client: Arc<Client>,
+    pub origin: Origin,
+    /// The account's bare user name, once the server has been asked for it.
+    pub account: Option<String>,
+    pub database: String,
+    pub dialect: Dialect,
+    pub priority: Priority,
+    /// The last that the server reported, amended after errors, which carry none.
+    pub status: Status,
+    pub wait_timeout: Duration,
+    /// No later than the server's last packet.
+    pub last_reply: Instant,
+    /// The server's settings when the session began or was last reset.
+    pub server: Option<Arc<ServerFacts>>,
+    pub login_collation: u16,
+    server_collation: u16,
+    locks: Locks,
+}
+
+#[derive(Default)]
+struct Locks {
+    /// The transaction has done more than plain reads.
+    rows: bool,
+    /// MySQL clears its in-transaction flag at XA PREPARE, but not the locks.
+    prepared_xa: bool,
+    tables: bool,
+    global: bool,
+}
+
+impl State {
+    pub fn new(
+        client: Arc<Client>,
+        origin: Origin,
+        dialect: Dialect,
+        server_collation: u16,
+    ) -> Self {
+        Self {
+            client,
+            origin,
+            account: None,
+            database: String::new(),
+            dialect,
+            priority: Priority::default(),
+            status: Status::AUTOCOMMIT,
+            wait_timeout: DEFAULT_WAIT_TIMEOUT,
+            last_reply: Instant::now(),
+            server: None,
+            login_collation: server_collation,
+            server_collation,
+            locks: Locks::default(),
+        }
+    }
+
+    /// Back to the server's defaults.
+    pub fn reset(&mut self, server: Option<Arc<ServerFacts>>) {
+        self.priority = Priority::default();
+        self.locks = Locks::default();
+        self.status.remove(Status::IN_TRANSACTION);
+        self.dialect
+            .set_sql_mode(server.as_ref().map_or("", |server| &server.sql_mode));
+        self.wait_timeout = server
+            .as_ref()
+            .map_or(DEFAULT_WAIT_TIMEOUT, |server| server.wait_timeout);
+        self.server = server;
+    }
+
+    /// After COM_RESET_CONNECTION, on which the servers differ.
+    pub fn restore_charset(&mut self) {
+        self.dialect.set_collation(match self.dialect.flavor() {
+            Flavor::MySql => self.server_collation,
+            Flavor::MariaDb => self.login_collation,
+        });
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.status.contains(Status::IN_TRANSACTION)
+    }
+
+    /// Others may be waiting for this session, so it must never wait for them.
+    pub fn holds_locks(&self) -> bool {
+        let Locks {
+            rows,
+            prepared_xa,
+            tables,
+            global,
+        } = self.locks;
+        rows || prepared_xa || tables || global
+    }
+
+    /// Whether to close the session now would lose something.
+    pub fn has_work_open(&self) -> bool {
+        self.in_transaction() || self.holds_locks()
+    }
+
+    pub fn see(&mut self, status: Option<Status>) {
+        let Some(status) = status else { return };
+        self.status = status.lasting();
+        self.locks.rows &= self.in_transaction();
+        self.dialect
+            .set_no_backslash_escapes(status.contains(Status::NO_BACKSLASH_ESCAPES));
+        if self.dialect.flavor() == Flavor::MariaDb {
+            self.dialect
+                .set_ansi_quotes(status.contains(Status::ANSI_QUOTES));
+        }
+    }
+
+    /// For each statement that was started.
+    pub fn note_locks(&mut self, shape: &Shape) {
+        self.locks.rows |= shape.takes_locks;
+    }
+
+    /// For each statement that succeeded. The in-transaction flag alone would not do: it stays
+    /// set across BEGIN and COMMIT AND CHAIN.
+    pub fn follow(&mut self, effect: &Effect) {
+        self.dialect.follow(effect);
+        let locks = &mut self.locks;
+        match effect {
+            Effect::Use(database) => self.database.clone_from(database),
+            Effect::DropDatabase(database) if *database == self.database => self.database.clear(),
+            Effect::Begin => {
+                *locks = Locks {
+                    global: locks.global,
+                    ..Locks::default()
+                }
+            }
+            Effect::End => (locks.rows, locks.prepared_xa) = (false, false),
+            Effect::XaPrepare => locks.prepared_xa = true,
+            Effect::LockTables(TableLock::Tables) => locks.tables = true,
+            Effect::LockTables(TableLock::Global) => locks.global = true,
+            Effect::UnlockTables => (locks.tables, locks.global) = (false, false),
+            Effect::Set(change) => match change.wait_timeout {
+                Change::Keep => {}
+                Change::To(seconds) => {
+                    self.wait_timeout =
+                        Duration::from_secs(seconds.max(1)).min(DEFAULT_WAIT_TIMEOUT);
+                }
+                Change::Unknown => self.wait_timeout = self.wait_timeout.min(UNKNOWN_WAIT_TIMEOUT),
+            },
+            _ => {}
+        }
+    }
+
+    /// At the end of a packet of statements.
+    pub fn conclude(&mut self, ending: Ending) {
+        match ending {
+            Ending::Ok(status) => self.see(status),
+            Ending::Prepared(_) => {}
+            Ending::Error { code: DEADLOCK } => {
+                self.see(Some(self.status - Status::IN_TRANSACTION))
+            }
+            // Without autocommit even a failed write has opened a transaction.
+            Ending::Error { .. } => {
+                if self.locks.rows && !self.status.contains(Status::AUTOCOMMIT) {
+                    self.status.insert(Status::IN_TRANSACTION);
+                }
+                self.locks.rows &= self.in_transaction();
+            }
+        }
+    }
+}

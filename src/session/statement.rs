@@ -1,0 +1,212 @@
+//! The way of a statement: read, admitted, forwarded, relayed, and its effects noted.
+
+use std::time::Instant;
+
+use super::Session;
+use super::commands::PLAIN;
+use super::fault::{Fault, Party};
+use super::relay::End;
+use super::request::Request;
+use crate::admission::{Ask, Content, Decision, Refusal, Stopped};
+use crate::sql::Effect;
+use crate::wire::answer::{Answer, Encoding};
+use crate::wire::frame::Head;
+use crate::wire::{Ending, Shape, StatementId};
+
+/// Text above this size is lexed and judged while another thread serves this one's sessions.
+const HUGE: usize = 1 << 20;
+
+/// What a query or an execute turns out to be.
+pub enum Loaded {
+    /// SQL for the server; its statements are in `Session::subjects`.
+    Sql {
+        shape: Shape,
+        prepared: Option<StatementId>,
+        size: usize,
+    },
+    Wlm(bytes::Bytes, Encoding),
+    Refused(Box<Refusal>, Option<StatementId>),
+    Unknown(StatementId),
+}
+
+impl Loaded {
+    pub async fn run(self, session: &mut Session, request: &Request) -> Result<(), Fault> {
+        let done = match self {
+            Self::Sql { .. } if session.sets_priority() => Box::pin(session.set_priority()).await,
+            Self::Sql {
+                shape,
+                prepared,
+                size,
+            } => session.run_sql(request, shape, prepared, size).await,
+            Self::Unknown(id) => Box::pin(session.refuse_unknown(id)).await,
+            Self::Wlm(text, encoding) => Box::pin(session.run_wlm(&text, encoding)).await,
+            Self::Refused(refusal, id) => Box::pin(session.refuse_statement(&refusal, id)).await,
+        };
+        session.subjects.clear();
+        session.subjects.shrink_to(4);
+        done
+    }
+}
+
+pub fn without_stalling<T>(size: usize, work: impl FnOnce() -> T) -> T {
+    if size > HUGE {
+        tokio::task::block_in_place(work)
+    } else {
+        work()
+    }
+}
+
+impl Session {
+    pub(super) fn load_query(&mut self, request: &Request, sql: &[u8]) -> Loaded {
+        let (sql, state) = (request.slice(sql), &self.state);
+        let patterns = self.shared.admission.patterns();
+        let content = without_stalling(sql.len(), || {
+            self.reader.read(
+                patterns,
+                &sql,
+                &state.database,
+                state.dialect,
+                &mut self.subjects,
+            )
+        });
+        match content {
+            Content::TooMany => Loaded::Refused(Box::new(Refusal::TooManyStatements), None),
+            Content::Sql => Loaded::Sql {
+                shape: PLAIN,
+                prepared: None,
+                size: sql.len(),
+            },
+            Content::Wlm => Loaded::Wlm(sql, Encoding::Text),
+        }
+    }
+
+    async fn run_sql(
+        &mut self,
+        request: &Request,
+        shape: Shape,
+        prepared: Option<StatementId>,
+        size: usize,
+    ) -> Result<(), Fault> {
+        let ask = Ask {
+            client: &self.state.client,
+            subjects: &self.subjects,
+            priority: self.state.priority,
+            holds_locks: self.state.holds_locks(),
+            in_transaction: self.state.in_transaction(),
+        };
+        let admitted = match without_stalling(size, || self.gate.admit(&ask)) {
+            Decision::Run => Ok(()),
+            Decision::Wait => Box::pin(self.wait_in_queue()).await?,
+            Decision::Refuse(refusal) => Err(refusal),
+        };
+        if let Err(refusal) = admitted {
+            return Box::pin(self.refuse_statement(&refusal, prepared)).await;
+        }
+        if let Some(id) = prepared {
+            self.statements.executed(id);
+        }
+
+        let victims = self.gate.queued_victims(&self.subjects);
+        let end = match self.forward_and_relay(request, shape).await {
+            Err(fault) if fault.party == Party::Client => {
+                return Err(Box::pin(self.outlast(fault)).await);
+            }
+            end => end?,
+        };
+        let succeeded = self.note_effects(&end);
+        victims.dequeue(succeeded);
+        let now = Instant::now();
+        self.state.last_reply = now;
+        match self.gate.finish(now, &end.marks, self.state.holds_locks()) {
+            Some(stopped) => Box::pin(self.end_stopped(&stopped, &end)).await,
+            None => self.send_rest(end.length).await,
+        }
+    }
+
+    async fn forward_and_relay(&mut self, request: &Request, shape: Shape) -> Result<End, Fault> {
+        self.forward(request).await?;
+        self.relay(shape).await
+    }
+
+    /// Returns how many of the packet's statements succeeded.
+    fn note_effects(&mut self, end: &End) -> usize {
+        let succeeded = if end.ending.is_error() {
+            end.marks.len()
+        } else {
+            usize::MAX
+        };
+        for subject in self
+            .subjects
+            .iter()
+            .take_while(|subject| subject.ordinal <= succeeded)
+        {
+            // A statement that failed may have taken locks all the same.
+            self.state.note_locks(subject.pattern.shape());
+            if subject.ordinal < succeeded && subject.effect != Effect::None {
+                self.reader.follow(subject);
+                self.state.follow(&subject.effect);
+            }
+        }
+        self.state.conclude(end.ending);
+        succeeded
+    }
+
+    /// The proxy asked the server to cancel this statement. A read then always ends in an error,
+    /// although the servers answer an interrupted SLEEP with a row; a write that the server
+    /// reports as done is reported as done.
+    async fn end_stopped(&mut self, stopped: &Stopped, end: &End) -> Result<(), Fault> {
+        const INTERRUPTED: [u16; 2] = [1317, 1028];
+        let replace = match end.ending {
+            Ending::Error { code } => INTERRUPTED.contains(&code),
+            _ => stopped.read_only,
+        };
+        let pending = self.legs.server.pending();
+        let Some((last, head)) = end
+            .last
+            .filter(|_| replace)
+            .and_then(|at| Some((at, Head::parse(&pending[at..])?)))
+        else {
+            return self.send_rest(end.length).await;
+        };
+        let mut answer = Answer::new(head.sequence, self.legs.capabilities);
+        answer.error(
+            stopped.refusal.code(),
+            &stopped.message(self.state.in_transaction()),
+        );
+        let rest = [&pending[..last], answer.bytes()].concat();
+        self.legs.server.consume(end.length);
+        self.legs.client.send(&rest).await
+    }
+
+    async fn refuse_statement(
+        &mut self,
+        refusal: &Refusal,
+        prepared: Option<StatementId>,
+    ) -> Result<(), Fault> {
+        if let Some(id) = prepared {
+            self.drop_long_data(id).await?;
+        }
+        self.refuse(refusal).await
+    }
+
+    /// A cancel of ours must never hit the next statement, so that one waits for it to land.
+    pub(super) async fn outwait_cancel(&mut self) -> Result<(), Fault> {
+        if !self.gate.may_be_cancelling() {
+            return Ok(());
+        }
+        let limit = self.settings.limits.cancel_wait;
+        if Box::pin(tokio::time::timeout(limit, self.gate.cancel_settled())).await == Ok(true) {
+            return Ok(());
+        }
+        let cause = format!(
+            "the server did not acknowledge a cancel in time (limits.cancel_wait={limit:?})"
+        );
+        let message = format!("wlm: not run: {cause}; closing the connection");
+        Box::pin(
+            self.legs
+                .send_error(opensrv_mysql::ErrorKind::ER_QUERY_INTERRUPTED, &message),
+        )
+        .await?;
+        Err(Party::Server.fault(cause))
+    }
+}
