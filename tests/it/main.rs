@@ -7,5 +7,6 @@ mod support;
 
 mod compat;
 mod fixtures;
+mod groups;
 mod login;
 mod relay;
