@@ -9,4 +9,5 @@ mod compat;
 mod fixtures;
 mod groups;
 mod login;
+mod patterns;
 mod relay;
