@@ -85,14 +85,9 @@ impl Server {
         Ok(Self(ArcSwap::from_pointee(Setup::read(backend.clone())?)))
     }
 
-    /// Takes up a rotated password, CA or key. Where the server is and how it is reached stay as
-    /// they were, because open sessions depend on them.
+    /// Takes up a rotated password, CA or key, for the connections that are made from now on.
     pub fn reload(&self, backend: &Backend) -> Result<(), SetupError> {
-        let mut renewed = Backend::clone(&self.backend());
-        if renewed.user == backend.user {
-            renewed.password = backend.password.clone();
-        }
-        self.0.store(Arc::new(Setup::read(renewed)?));
+        self.0.store(Arc::new(Setup::read(backend.clone())?));
         Ok(())
     }
 

@@ -61,7 +61,9 @@ impl FromStr for Backend {
     fn from_str(text: &str) -> Result<Self, String> {
         let url = Url::parse(text.trim()).map_err(|cause| format!("{cause}; {FORM}"))?;
         let known_scheme = matches!(url.scheme(), "mysql" | "mariadb");
-        if !known_scheme || url.username().is_empty() || url.fragment().is_some() {
+        // An @ after the host means that a ? in the password cut the URL short.
+        let cut_short = url.fragment().is_some() || url.query().is_some_and(|q| q.contains('@'));
+        if !known_scheme || url.username().is_empty() || cut_short {
             return Err(FORM.into());
         }
         if !matches!(url.path(), "" | "/") {

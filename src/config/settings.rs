@@ -75,6 +75,44 @@ impl Settings {
         self.user_groups.get(user).map_or(&[], Vec::as_slice)
     }
 
+    /// For a reload: takes from `running` the settings that only a restart can change, and names
+    /// those that differed.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
+        let mut differing = Vec::new();
+        macro_rules! keep {
+            ($($($field:ident).+),*) => {$(
+                if self.$($field).+ != running.$($field).+ {
+                    self.$($field).+.clone_from(&running.$($field).+);
+                    differing.push(stringify!($($field).+));
+                }
+            )*};
+        }
+        // A password can be rotated, but it is of no use to another account.
+        let password =
+            std::mem::replace(&mut self.backend.password, running.backend.password.clone());
+        let same_account = self.backend.user == running.backend.user;
+        keep!(
+            backend,
+            listen,
+            data_dir,
+            console,
+            http,
+            http_hosts,
+            threads,
+            shutdown_grace
+        );
+        keep!(
+            log_format,
+            log_level,
+            limits.pattern_history,
+            limits.cancel_wait
+        );
+        if same_account {
+            self.backend.password = password;
+        }
+        differing
+    }
+
     pub(super) fn resolve(file: File) -> Result<Self, Error> {
         if file.tls.cert.is_some() != file.tls.key.is_some() {
             return Err(Error::invalid("tls", "give both cert and key, or neither"));

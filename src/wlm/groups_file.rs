@@ -13,7 +13,7 @@ use super::change::{Change, State, context};
 use super::error::bad_value;
 use super::{Error, Wlm};
 use crate::config::Settings;
-use crate::groups::Spec;
+use crate::groups::{Spec, Tree};
 use crate::telemetry::{Event, EventKind};
 
 const LARGEST: u64 = 64 << 20;
@@ -54,6 +54,12 @@ impl GroupsFile {
             digest: xxh3_128(&text),
         })))
     }
+}
+
+/// The tree of the file alone, if there is one, for `wlm-proxy check`.
+pub fn check_groups_file(settings: &Settings) -> Result<Option<Tree>, Error> {
+    let build = |file: Arc<GroupsFile>| Ok(Tree::build(&file.spec, &context(settings))?);
+    GroupsFile::read(settings)?.map(build).transpose()
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -34,6 +34,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use error::{Error, OpenError};
+pub use groups_file::check_groups_file;
 pub use table::{Column, ColumnKind, Row, Table};
 pub use verb::{Key, Verb, verbs};
 

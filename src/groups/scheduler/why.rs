@@ -81,8 +81,13 @@ impl Limit {
 
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "group '{}' ", self.group)?;
-        match self.limit {
+        write!(f, "group '{}' {}", self.group, self.limit)
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
             Limit::Slots { running, slots } => write!(f, "has {running} of {slots} slots busy"),
             Limit::Adaptive { running, slots } => {
                 write!(

@@ -1,0 +1,123 @@
+//! `wlm-proxy check`: everything that a start would stumble on, found without starting or writing
+//! anything, so that it is safe beside a running proxy.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use crate::backend::{Control, Health, Need, Server};
+use crate::config::{Flags, Settings};
+use crate::groups::Tree;
+use crate::session::Certificate;
+use crate::wlm;
+
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn line(&self, verdict: &str, subject: &str, finding: impl Display) {
+        let _ = writeln!(io::stdout(), "{verdict:<8} {subject:<12} {finding}");
+    }
+
+    fn ok(&self, subject: &str, finding: impl Display) {
+        self.line("ok", subject, finding);
+    }
+
+    fn warn(&self, subject: &str, finding: impl Display) {
+        self.line("warning", subject, finding);
+    }
+
+    fn fail(&mut self, subject: &str, finding: impl Display) {
+        self.failures += 1;
+        self.line("FAILED", subject, finding);
+    }
+}
+
+pub async fn check(flags: &Flags) -> anyhow::Result<()> {
+    let settings = flags.load()?;
+    let mut report = Report::default();
+    let (listen, data_dir) = (settings.listen, settings.data_dir.display());
+    match settings.data_dir.ancestors().find(|path| path.exists()) {
+        Some(path) if !path.is_dir() => report.fail(
+            "settings",
+            format!("data_dir: {} is not a directory", path.display()),
+        ),
+        _ => report.ok(
+            "settings",
+            format!("clients on {listen}, data in {data_dir}"),
+        ),
+    }
+    if let Some(cert) = &settings.tls.cert {
+        match Certificate::load(&settings) {
+            Ok(_) => report.ok("certificate", cert.display()),
+            Err(error) => report.fail("certificate", error),
+        }
+    }
+    let tree = check_groups(&settings, &mut report);
+    check_server(&settings, tree.as_ref(), &mut report).await;
+    ensure!(
+        report.failures == 0,
+        "{} of the checks failed",
+        report.failures
+    );
+    Ok(())
+}
+
+fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
+    let path = settings.groups.as_ref()?;
+    let tree = wlm::check_groups_file(settings)
+        .map_err(|error| report.fail("groups", error.reason()))
+        .ok()??;
+    report.ok("groups", path.display());
+    tree.warnings()
+        .iter()
+        .for_each(|warning| report.warn("groups", warning));
+    Some(tree)
+}
+
+async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Report) {
+    let server = match Server::new(&settings.backend) {
+        Ok(server) => Arc::new(server),
+        Err(error) => return report.fail("server", error),
+    };
+    let endpoint = &settings.backend.endpoint;
+    let control = Control::start(server, settings.limits.cancel_wait);
+    let health = control.refresh().await;
+    control.close().await;
+    if let Health::Refused(cause) | Health::Unreachable(cause) = health {
+        return report.fail("server", format!("{endpoint}: {cause}"));
+    }
+    let Some(facts) = control.facts() else { return };
+    report.ok(
+        "server",
+        format!("{} at {endpoint}, as {}", facts.version, facts.account),
+    );
+
+    if facts.grants.missing.is_empty() {
+        report.ok("grants", &facts.grants);
+    }
+    // Refusing and queueing need no grant, so a gap is fatal only to limits that rest on it.
+    for missing in &facts.grants.missing {
+        let needed = tree.is_some_and(match missing.need {
+            Need::Cancel => Tree::needs_cancel,
+            Need::Sample => Tree::needs_memory,
+        });
+        match needed {
+            true => report.fail(
+                "grants",
+                format!("the groups file has limits for which {missing}"),
+            ),
+            false => report.warn("grants", missing),
+        }
+    }
+    if let Some(grant) = &facts.grants.for_system_users {
+        report.warn(
+            "grants",
+            format!("root's statements cannot be cancelled; run: {grant}"),
+        );
+    }
+}
