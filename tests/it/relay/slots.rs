@@ -96,8 +96,11 @@ async fn drivers_connect_while_every_slot_is_taken(db: Db) {
     proxied.ping().await.unwrap();
     assert!(proxied.reset().await.unwrap());
     for flavor in Flavor::installed() {
+        let mut cli = proxy.cli(flavor, &db.app);
+        // Without this, MySQL's CLI sends its own commands to the server.
+        cli.args((flavor == Flavor::MySql).then_some("--loose-commands"));
         assert!(
-            run(proxy.cli(flavor, &db.app).args(["-e", "status"]))
+            run(cli.args(["-e", "status"]))
                 .await
                 .success()
                 .contains("Uptime")

@@ -135,13 +135,19 @@ impl Db {
 
     /// The statement that the server is running for a connection, if any.
     pub async fn running(&self, id: u32) -> Option<String> {
-        let sql = format!("SELECT info FROM information_schema.processlist WHERE id = {id}");
+        let sql = format!(
+            "SELECT info FROM {} WHERE id = {id}",
+            self.flavor.processlist()
+        );
         Some(self.rows(&sql).await.first()?.get("info")?.to_owned())
     }
 
     /// Whether the server still has a connection with this id.
     pub async fn is_connected(&self, id: u32) -> bool {
-        let sql = format!("SELECT id FROM information_schema.processlist WHERE id = {id}");
+        let sql = format!(
+            "SELECT id FROM {} WHERE id = {id}",
+            self.flavor.processlist()
+        );
         !self.rows(&sql).await.is_empty()
     }
 
@@ -149,7 +155,11 @@ impl Db {
         let mut keeper = self.server.root().await;
         let lock = format!("gate{}.{}", self.serial, keeper.id());
         keeper.run(&format!("DO GET_LOCK('{lock}', 0)")).await;
-        Gate { lock, keeper }
+        Gate {
+            lock,
+            keeper,
+            flavor: self.flavor,
+        }
     }
 }
 
@@ -162,6 +172,7 @@ fn numbered(stem: &str, serial: u32) -> User {
 pub struct Gate {
     lock: String,
     keeper: Conn,
+    flavor: Flavor,
 }
 
 impl Gate {
@@ -177,8 +188,8 @@ impl Gate {
     /// How many statements wait at the gate now.
     pub async fn waiting(&mut self) -> usize {
         let sql = format!(
-            "SELECT 1 FROM information_schema.processlist \
-             WHERE state = 'User lock' AND info LIKE '%''{}''%'",
+            "SELECT 1 FROM {} WHERE state = 'User lock' AND info LIKE '%''{}''%'",
+            self.flavor.processlist(),
             self.lock
         );
         self.keeper.rows(&sql).await.len()

@@ -35,6 +35,15 @@ impl Flavor {
             .filter(|flavor| flavor.is_installed())
     }
 
+    /// The table of connections. MySQL fails every query of the one in `information_schema` while any
+    /// session runs a statement with a four-byte character.
+    pub fn processlist(self) -> &'static str {
+        match self {
+            Self::MariaDb => "information_schema.processlist",
+            Self::MySql => "performance_schema.processlist",
+        }
+    }
+
     pub fn is_installed(self) -> bool {
         self.directory().is_some()
     }
