@@ -11,3 +11,4 @@ mod groups;
 mod login;
 mod patterns;
 mod relay;
+mod rules;
