@@ -4,12 +4,13 @@
 # make lint                     rustfmt and clippy
 # make compat                   real clients and MariaDB's client suite, through the proxy
 # make bench                    the proxy's cost beside HAProxy's; docs/performance.md has the settings
+# make bench-flood              OLTP under a flood of reports, with and without protection
 
 NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat bench bench-parts
+.PHONY: run build test lint compat bench bench-parts bench-flood
 
 run: export WLM_BACKEND = $(value BACKEND)
 run: build
@@ -41,3 +42,7 @@ bench:
 # The lexer, the rules and the scheduler, each on its own.
 bench-parts:
 	cargo bench --locked --bench sql --bench rules --bench scheduler
+
+bench-flood:
+	@$(NEED) $(MARIADB) sysbench:sysbench
+	cargo bench --locked --bench flood -- $(FILTER) $(DURATION:%=--seconds %) $(CHART:%=--chart %)

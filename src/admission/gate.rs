@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::part::{Part, Terms, Text};
+use super::protection::Streak;
 use super::seat::{Kept, Live, Seat, State};
 use super::{Admission, Policy, Refusal, Stopped, Subject};
 use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
@@ -49,6 +50,7 @@ pub struct Gate {
     serial: u64,
     routes: RouteMemo,
     rules: Memo,
+    streak: Streak,
     waiting: Option<oneshot::Receiver<Result<(), Why>>>,
     pub(super) was_stopped: bool,
 }
@@ -66,6 +68,7 @@ impl Admission {
             serial: 0,
             routes: RouteMemo::default(),
             rules: Memo::default(),
+            streak: Streak::default(),
             waiting: None,
             was_stopped: false,
         }
@@ -233,6 +236,11 @@ impl Gate {
             }
             parts.push(part);
         }
+        if tree.has_protection() && !paused {
+            self.admission
+                .protection
+                .receive(now, parts, ask, &self.streak, tree);
+        }
         Ok(())
     }
 
@@ -304,8 +312,11 @@ impl Gate {
                     at: now,
                     rows: self.seat.rows.load(Relaxed),
                 };
-                admission.journal.ran(&live, &state.parts, marks, end);
                 live.meter.close(started, now);
+                admission
+                    .protection
+                    .learn(&live, &mut state.parts, marks.len(), &mut self.streak);
+                admission.journal.ran(&live, &state.parts, marks, end);
             }
             let usage = live.meter.take_usage();
             match (live.ticket, live.terms.route) {

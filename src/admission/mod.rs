@@ -7,7 +7,9 @@
 mod cancel;
 mod gate;
 mod journal;
+mod lanes;
 mod part;
+mod protection;
 mod reader;
 mod refusal;
 mod seat;
@@ -29,6 +31,7 @@ pub use refusal::{Refusal, Stopped};
 pub use view::{Explanation, LiveState, LiveStatement};
 
 use self::journal::Journal;
+use self::protection::Protection;
 use self::seat::Seat;
 use self::slots::Slots;
 use crate::backend::Control;
@@ -51,6 +54,7 @@ pub struct Admission {
     policy: ArcSwap<Policy>,
     patterns: Patterns,
     slots: Slots,
+    protection: Protection,
     /// By a number of our own: a restarted server gives out its connection ids again.
     seats: DashMap<u64, Arc<Seat>>,
     next_seat: AtomicU64,
@@ -66,6 +70,7 @@ impl Admission {
             slots: Slots::new(Arc::clone(&policy.tree)),
             policy: ArcSwap::from_pointee(policy),
             patterns: Patterns::new(limits.pattern_history),
+            protection: Protection::new(),
             seats: DashMap::new(),
             next_seat: AtomicU64::new(0),
             closing: AtomicBool::new(false),
@@ -76,7 +81,12 @@ impl Admission {
 
     /// Keeps time for the queues, and watches and samples live statements. Runs for ever.
     pub async fn run(self: Arc<Self>) {
-        tokio::join!(self.slots.keep_time(), self.watch(), self.sample());
+        tokio::join!(
+            self.slots.keep_time(),
+            self.watch(),
+            self.sample(),
+            self.protect()
+        );
     }
 
     pub fn policy(&self) -> Arc<Policy> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::protection::Handling;
 use super::{Refusal, Subject};
 use crate::groups::{Route, RouteMemo, Tree};
 use crate::rules::{Fired, Ruling, Verdict};
@@ -16,6 +17,7 @@ pub(super) struct Part {
     pub text: Text,
     pub ordinal: usize,
     pub route: Route,
+    pub handling: Handling,
     pub fired: Fired,
     pub priority: Priority,
     query_timeout: Option<Ruling<Duration>>,
@@ -36,6 +38,8 @@ pub(super) struct Text {
 pub(super) struct Terms {
     /// `None` if no statement needs a slot.
     pub route: Option<Route>,
+    /// A `max_execution_time`, and the group that sets it.
+    execution_limit: Option<(Duration, Arc<str>)>,
     pub priority: Priority,
     pub query_timeout: Option<Ruling<Duration>>,
     pub queue_timeout: Option<Duration>,
@@ -84,10 +88,16 @@ impl Part {
             text,
             ordinal,
             route,
+            handling: Handling::default(),
             fired: Fired::default(),
             query_timeout: None,
             queue_timeout: None,
         })
+    }
+
+    /// Where it takes its slot.
+    fn slot(&self) -> &Route {
+        self.handling.lane.as_ref().unwrap_or(&self.route)
     }
 
     pub fn is_work(&self) -> bool {
@@ -110,6 +120,7 @@ impl Part {
             .and_then(|group| tree.target(group, &facts))
         {
             self.route = route;
+            self.handling = Handling::default();
         }
         self.priority = verdict.priority.unwrap_or(self.priority);
         self.query_timeout = verdict.query_timeout.or(self.query_timeout.take());
@@ -124,11 +135,14 @@ impl Part {
 impl Terms {
     pub fn of(parts: &[Part]) -> Self {
         let work = parts.iter().filter(|part| part.is_work());
-        let tighter = |a: &'_ Part, b: &'_ Part| a.route.tightness() <= b.route.tightness();
+        let tighter = |a: &'_ Part, b: &'_ Part| a.slot().tightness() <= b.slot().tightness();
+        let routes = work.clone().flat_map(|part| [&part.route, part.slot()]);
+        let execution_limit = routes.filter_map(Route::max_execution_time).min();
         Self {
             route: work
                 .reduce(|a, b| if tighter(a, b) { a } else { b })
-                .map(|part| part.route.clone()),
+                .map(|part| part.slot().clone()),
+            execution_limit: execution_limit.map(|(limit, group)| (limit, Arc::clone(group))),
             priority: parts
                 .iter()
                 .map(|part| part.priority)
@@ -152,9 +166,12 @@ impl Terms {
         {
             return Some(Refusal::QueryTimeout(limit.clone()));
         }
-        let (limit, group) = self.route.as_ref()?.max_execution_time()?;
-        (executing >= limit).then(|| Refusal::ExecutionTime {
-            limit,
+        let (limit, group) = self
+            .execution_limit
+            .as_ref()
+            .filter(|(limit, _)| executing >= *limit)?;
+        Some(Refusal::ExecutionTime {
+            limit: *limit,
             group: Arc::clone(group),
         })
     }

@@ -24,14 +24,26 @@ pub(super) struct Meter {
     pub activity: Option<Activity>,
     pub memory: Option<u64>,
     pub peak_memory: Option<u64>,
+    /// The time for which it was not seen to wait for a lock or for its client.
+    pub worked: Duration,
     counted_until: Option<Instant>,
     uncharged: Duration,
     lock_wait_since: Option<Instant>,
 }
 
 impl Meter {
+    pub fn is_working(&self) -> bool {
+        !matches!(
+            self.activity,
+            Some(Activity::LockWait | Activity::WaitingForClient)
+        )
+    }
+
     fn count(&mut self, started: Instant, now: Instant) {
         let from = self.counted_until.replace(now).unwrap_or(started);
+        if self.is_working() {
+            self.worked += now - from;
+        }
         if self
             .activity
             .is_none_or(|activity| activity == Activity::Busy)

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::part::{Part, Text};
+use super::protection::known_lane;
 use super::seat::Seat;
 use super::{Admission, Reader, Refusal};
 use crate::backend::Activity;
@@ -172,7 +173,7 @@ impl Admission {
                 .err()
                 .map(|refusal| *refusal);
             Explanation {
-                route: Some(part.route),
+                route: known_lane(&part, client, &policy.tree).or(Some(part.route)),
                 priority: part.priority,
                 rules: judged.rules,
                 ..explanation

@@ -96,7 +96,7 @@ impl Admission {
     }
 
     /// Tells the scheduler what has changed for a statement that it already knows.
-    fn renegotiate(&self, live: &mut Live, terms: Terms, now: Instant) {
+    pub(super) fn renegotiate(&self, live: &mut Live, terms: Terms, now: Instant) {
         if let Some(ticket) = live.ticket {
             self.slots.change(|scheduler, woken| {
                 if terms.priority != live.terms.priority {

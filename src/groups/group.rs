@@ -8,9 +8,6 @@ use super::{
     Context, Error, GROUP_KEYS, GroupSpec, Place, ROOT_GROUP, SchedulingPolicy, Settings, keys,
 };
 
-/// The `long_query_time` of a leaf that sets none.
-pub const DEFAULT_LONG_QUERY_TIME: Duration = Duration::from_millis(100);
-
 #[derive(Debug)]
 pub(super) struct Group {
     /// The dotted path of declared names; empty for the root of the tree.

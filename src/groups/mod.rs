@@ -9,6 +9,7 @@ mod file;
 mod group;
 mod json;
 mod keys;
+pub mod protection;
 mod route;
 mod scheduler;
 mod selector;
@@ -22,7 +23,6 @@ mod units;
 
 pub use conditions::SELECTOR_KEYS;
 pub use error::{Error, Place};
-pub use group::DEFAULT_LONG_QUERY_TIME;
 pub use keys::{Key, Values};
 pub use route::Route;
 pub use scheduler::{
@@ -30,7 +30,7 @@ pub use scheduler::{
     Usage, Why, Woken,
 };
 pub use selector::RouteMemo;
-pub use settings::{GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};
+pub use settings::{DEFAULT_LONG_QUERY_TIME, GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};
 pub use spec::{GroupSpec, SelectorSpec, Spec};
 pub use tree::{Context, Tree};
 pub use units::{duration as parse_duration, show_duration, show_size, size as parse_size};

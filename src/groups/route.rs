@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use super::ROOT_GROUP;
 use super::group::Group;
-use super::{DEFAULT_LONG_QUERY_TIME, ROOT_GROUP};
 
 /// Cheap to clone. Routes to the same instance are equal, even if made from different trees.
 #[derive(Clone)]
@@ -68,12 +68,15 @@ impl Route {
 
     /// If the leaf hands over its long statements: from what time on, and to which declared leaf.
     pub fn long_queries(&self) -> Option<(Duration, &str)> {
-        let settings = &self.0.group.settings;
-        let group = settings.long_query_group.as_deref()?;
-        Some((
-            settings.long_query_time.unwrap_or(DEFAULT_LONG_QUERY_TIME),
-            group,
-        ))
+        self.0.group.settings.long_queries()
+    }
+
+    /// Whether a group on the path has an adaptive limit.
+    pub fn is_adaptive(&self) -> bool {
+        self.0
+            .group
+            .lineage()
+            .any(|group| group.settings.adaptive_concurrency)
     }
 
     pub(super) fn group(&self) -> &Arc<Group> {

@@ -5,6 +5,9 @@ use std::{fmt, time::Duration};
 use super::keys::{Key, choice, set};
 use super::units::{self, duration};
 
+/// The `long_query_time` of a leaf that sets none.
+pub const DEFAULT_LONG_QUERY_TIME: Duration = Duration::from_millis(100);
+
 /// What one group declares. `None` is no limit.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -23,6 +26,17 @@ pub struct Settings {
     pub max_starts_per_second: Option<f64>,
     pub long_query_group: Option<String>,
     pub long_query_time: Option<Duration>,
+}
+
+impl Settings {
+    /// If the leaf hands over its long statements: from what time on, and to which declared leaf.
+    pub fn long_queries(&self) -> Option<(Duration, &str)> {
+        let group = self.long_query_group.as_deref()?;
+        Some((
+            self.long_query_time.unwrap_or(DEFAULT_LONG_QUERY_TIME),
+            group,
+        ))
+    }
 }
 
 /// Every key of a group but `name` and `subGroups`, which give the tree its shape.

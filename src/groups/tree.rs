@@ -39,6 +39,7 @@ pub struct Tree {
     pub(super) selectors: Arc<Vec<Selector>>,
     /// By declared path, each with its one route unless it is a template.
     groups: HashMap<Arc<str>, (Arc<Group>, Option<Route>)>,
+    has_protection: bool,
     warnings: Vec<String>,
 }
 
@@ -62,6 +63,7 @@ impl Tree {
             root: Arc::new(Group::root()),
             selectors: Arc::default(),
             groups: HashMap::new(),
+            has_protection: false,
             warnings: Vec::new(),
         };
         let mut groups = Vec::new();
@@ -109,6 +111,8 @@ impl Tree {
         {
             return Err(place.error("name", "a sibling has the same name"));
         }
+        self.has_protection |=
+            group.settings.adaptive_concurrency || group.settings.long_query_group.is_some();
         if group.settings.scheduling_weight.is_some() && !parent.policy.uses_weights() {
             let warning = "scheduling_weight has no effect unless the parent's policy is weighted or weighted_fair";
             self.warnings.push(format!("{place}: {warning}"));
@@ -197,6 +201,22 @@ impl Tree {
     /// Whether a limit cancels running statements.
     pub fn needs_cancel(&self) -> bool {
         self.all().any(|group| group.max_execution_time.is_some())
+    }
+
+    /// Whether a leaf hands over its long statements, or a limit is adaptive.
+    pub fn has_protection(&self) -> bool {
+        self.has_protection
+    }
+
+    /// [`Route::long_queries`] as this tree has it, for a route that may come from an earlier one.
+    pub fn long_queries(&self, route: &Route) -> Option<(Duration, &str)> {
+        self.group(route.declared())?.settings.long_queries()
+    }
+
+    /// The groups whose limit is adaptive.
+    pub fn adaptive_groups(&self) -> impl Iterator<Item = &Route> {
+        self.fixed_routes()
+            .filter(|route| route.group().settings.adaptive_concurrency)
     }
 
     pub(super) fn group(&self, path: &str) -> Option<&Arc<Group>> {

@@ -14,6 +14,7 @@ mod groups_file;
 mod help;
 mod operate;
 mod pattern;
+mod protection;
 mod rule;
 mod rule_keys;
 mod selector;

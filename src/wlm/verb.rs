@@ -8,6 +8,7 @@ const FAMILIES: &[&[Verb]] = &[
     super::rule::VERBS,
     super::group::VERBS,
     super::selector::VERBS,
+    super::protection::VERBS,
     super::traffic::VERBS,
     super::pattern::VERBS,
     super::trial::VERBS,

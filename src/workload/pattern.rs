@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::history::History;
 use super::ledger::{Ledger, allocated};
-use super::{Client, Measure, Run, Stat, Summary};
+use super::{Client, Measure, Pace, Run, Stat, Summary};
 use crate::sql::{PatternHash, Shape, TableName};
 
 /// How much of a pattern's text is kept.
@@ -29,6 +29,7 @@ pub struct Pattern {
     whole: OnceLock<Box<(u64, Shape)>>,
     note: AtomicU64,
     is_retired: AtomicBool,
+    pace: Mutex<Pace>,
     state: Mutex<State>,
     ledger: Arc<Ledger>,
 }
@@ -91,6 +92,10 @@ impl Pattern {
         &self.note
     }
 
+    pub fn pace(&self) -> MutexGuard<'_, Pace> {
+        self.pace.lock()
+    }
+
     pub fn record(&self, now: Instant, client: &Arc<Client>, run: Run) {
         self.change(now, |history| history.record(client, run));
     }
@@ -139,6 +144,7 @@ impl Pattern {
             whole: OnceLock::new(),
             note: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
+            pace: Mutex::default(),
             state: Mutex::default(),
             ledger: Arc::clone(ledger),
         };
@@ -205,6 +211,7 @@ impl Pattern {
     }
 
     pub(super) fn reset(&self, now: Instant) {
+        *self.pace() = Pace::default();
         self.change(now, |history| *history = History::default());
     }
 

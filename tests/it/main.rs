@@ -10,5 +10,6 @@ mod fixtures;
 mod groups;
 mod login;
 mod patterns;
+mod protection;
 mod relay;
 mod rules;

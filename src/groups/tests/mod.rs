@@ -7,4 +7,4 @@ mod overdraft;
 mod policies;
 mod property;
 mod routing;
-mod world;
+pub(super) mod world;

@@ -1,0 +1,122 @@
+//! OLTP beside a flood of reports: direct, through the proxy, and with protection.
+//! docs/protection.md gives the method.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+
+mod cases;
+mod chart;
+mod mixes;
+mod oltp;
+mod reports;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cases::Bench;
+use mixes::{MIXES, Mix};
+use reports::Reports;
+use support::{Db, Flavor};
+
+const CASES: [&str; 3] = ["flood", "reports-alone", "oltp-alone"];
+
+#[derive(Parser)]
+struct Options {
+    /// Runs only the cases whose name, such as `mariadb/scans/flood`, holds this
+    #[arg(default_value = "")]
+    filter: String,
+    /// How long each measurement of OLTP lasts
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=60))]
+    seconds: u32,
+    /// Records one run of `scans` on MariaDB instead, and draws it to this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(worker_threads = 1)]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Some(path) = &options.chart {
+        let db = server(Flavor::MariaDb).await;
+        std::fs::write(
+            path,
+            chart::record(&bench(&db, &MIXES[0], &options).await).await,
+        )
+        .unwrap();
+        return ExitCode::SUCCESS;
+    }
+    let mut has_run = false;
+    for flavor in Flavor::installed() {
+        let name = |mix: &Mix, case: &str| format!("{}/{}/{case}", flavor.name(), mix.name);
+        let cases = |mix| {
+            CASES
+                .into_iter()
+                .filter(|case| name(mix, case).contains(&options.filter))
+                .collect::<Vec<_>>()
+        };
+        let mut db = None;
+        for mix in MIXES.iter().filter(|mix| !cases(mix).is_empty()) {
+            let db = match &db {
+                Some(db) => db,
+                None => db.insert(server(flavor).await),
+            };
+            let bench = bench(db, mix, &options).await;
+            for case in cases(mix) {
+                println!("{}", name(mix, case));
+                match case {
+                    "flood" => bench.flood().await,
+                    "reports-alone" => bench.reports_alone().await,
+                    _ => bench.oltp_alone().await,
+                }
+            }
+            has_run = true;
+        }
+    }
+    if !has_run {
+        let [flavors, mixes] = [
+            Flavor::installed().map(Flavor::name).collect(),
+            MIXES.iter().map(|mix| mix.name).collect::<Vec<_>>(),
+        ];
+        eprintln!(
+            "No case matches '{}'. Names are {}/{}/{}.",
+            options.filter,
+            flavors.join("|"),
+            mixes.join("|"),
+            CASES.join("|")
+        );
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+async fn server(flavor: Flavor) -> Db {
+    let db = Db::private(flavor, &["--innodb-buffer-pool-size=512M"]).await;
+    oltp::create_table(&db).await;
+    let cores = std::thread::available_parallelism().unwrap();
+    println!(
+        "\n{} {}, {cores} cores",
+        flavor.name(),
+        db.value("SELECT VERSION()").await
+    );
+    db
+}
+
+async fn bench<'a>(db: &'a Db, mix: &'a Mix, options: &Options) -> Bench<'a> {
+    let reports = Reports::calibrate(db, mix).await;
+    println!(
+        "\n{}: {} with {} threads, and {} clients with reports of {:.2} s",
+        mix.name, mix.oltp, mix.oltp_threads, mix.reporters, reports.seconds_each
+    );
+    Bench {
+        db,
+        mix,
+        reports,
+        seconds: options.seconds,
+    }
+}

@@ -1,0 +1,5 @@
+//! Protection on simulated time.
+
+mod controlling;
+mod judging;
+mod server;

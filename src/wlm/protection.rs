@@ -1,0 +1,269 @@
+//! `enable_protection` and `disable_protection`: shorthands for a few ordinary group settings.
+
+use serde_json::{Map, Value, json};
+
+use super::change::{Change, State};
+use super::cursor::spell;
+use super::error::bad_value;
+use super::group::spell_group;
+use super::table::{RESULT, Row};
+use super::verb::{Access, Key, Params, Verb, optional};
+use super::{Error, Request, Wlm};
+use crate::groups::{DEFAULT_GROUP, Spec, Values};
+
+const LEAF: Key = optional(
+    "resource_group",
+    "The leaf to protect; default unless given.",
+);
+
+pub(super) const VERBS: &[Verb] = &[
+    Verb {
+        name: "enable_protection",
+        help: "Keeps a leaf's short statements fast, by queueing its long ones in a lane with an adaptive limit.",
+        params: Params::Keys(&[
+            LEAF,
+            optional(
+                "long_query",
+                "The execution time from which a statement is long; 100ms unless given.",
+            ),
+            optional(
+                "fair_by",
+                "Whose long statements take turns: user (unless given) or database.",
+            ),
+        ]),
+        access: Access::Admin,
+        columns: RESULT,
+        run: enable,
+    },
+    Verb {
+        name: "disable_protection",
+        help: "Removes what enable_protection added.",
+        params: Params::Keys(&[LEAF]),
+        access: Access::Admin,
+        columns: RESULT,
+        run: disable,
+    },
+];
+
+const FAIR_BY: [(&str, &str); 2] = [("user", "${USER}"), ("database", "${DATABASE}")];
+/// The leaf's limits that would otherwise no longer hold for its long statements.
+const COPIED: [&str; 9] = [
+    "hard_concurrency_limit",
+    "max_queued",
+    "max_queued_time",
+    "max_starts_per_second",
+    "soft_memory_limit",
+    "soft_cpu_limit",
+    "hard_cpu_limit",
+    "cpu_quota_period",
+    "scheduling_weight",
+];
+
+/// A leaf and its lane, as they stand.
+struct Setup {
+    leaf: String,
+    /// Beside the leaf, so that the limits above it still hold; above any template, so that the
+    /// server has one adaptive limit and not one for each instance.
+    lane: String,
+    values: Values,
+    /// The row of [`FAIR_BY`] in force, if the leaf is protected.
+    fair_by: Option<(&'static str, &'static str)>,
+}
+
+impl Setup {
+    fn of(state: &State, request: &Request) -> Result<Self, Error> {
+        let leaf = request.get(LEAF.name).unwrap_or(DEFAULT_GROUP);
+        let group = state.groups.group(leaf);
+        let Some(group) = group.filter(|group| group.children.is_empty()) else {
+            return Err(match state.policy.tree.contains(leaf) {
+                true => bad_value(format_args!(
+                    "group '{leaf}' has children; name one of its leaves"
+                )),
+                false if request.get(LEAF.name).is_some() => state.no_such_group(leaf),
+                false => bad_value(format_args!(
+                    "there is no group '{leaf}'; name a leaf with resource_group="
+                )),
+            });
+        };
+        let template = leaf.find("${").unwrap_or(leaf.len());
+        let (parent, rest) = leaf.split_at(leaf[..template].rfind('.').map_or(0, |dot| dot + 1));
+        let lane = format!(
+            "{parent}{}_long",
+            rest.replace("${", "").replace('}', "").replace('.', "_")
+        );
+        let target = group.values.get("long_query_group");
+        let fair_by = FAIR_BY
+            .into_iter()
+            .find(|(_, child)| target == Some(&format!("{lane}.{child}")));
+        if let (Some(target), None) = (target, fair_by) {
+            return Err(bad_value(format_args!(
+                "group '{leaf}' hands its long statements to '{target}', which enable_protection did not set up; \
+                 change its long_query_group instead"
+            )));
+        }
+        Ok(Self {
+            leaf: leaf.into(),
+            lane,
+            values: group.values.clone(),
+            fair_by,
+        })
+    }
+
+    fn child(&self, name: &str) -> String {
+        format!("{}.{name}", self.lane)
+    }
+
+    /// The settings of a new lane and of its child.
+    fn lane_values(&self, spec: &Spec) -> [Values; 2] {
+        let mut lane = self.values.clone();
+        // A template's limits are those of one instance, and would be far too tight for all.
+        lane.retain(|key, _| COPIED.contains(&key.as_str()) && !self.leaf.contains("${"));
+        lane.insert("adaptive_concurrency".into(), "true".into());
+        let mut above = self
+            .lane
+            .match_indices('.')
+            .filter_map(|(dot, _)| spec.group(&self.lane[..dot]));
+        let is_by_priority = |policy: &String| policy.to_ascii_lowercase().contains("priority");
+        let mut child = Values::new();
+        if !above.any(|group| {
+            group
+                .values
+                .get("scheduling_policy")
+                .is_some_and(is_by_priority)
+        }) {
+            lane.insert("scheduling_policy".into(), "weighted_fair".into());
+            child.insert("scheduling_policy".into(), "query_priority".into());
+        }
+        [lane, child]
+    }
+
+    /// The statement that would bring back the leaf's present settings.
+    fn spell(&self) -> String {
+        let leaf = (LEAF.name, self.leaf.as_str());
+        let long = self
+            .values
+            .get("long_query_time")
+            .map(|time| ("long_query", time.as_str()));
+        match self.fair_by {
+            Some((fair_by, _)) => spell(
+                "enable_protection",
+                [leaf, ("fair_by", fair_by)].into_iter().chain(long),
+            ),
+            None => spell("disable_protection", [leaf]),
+        }
+    }
+}
+
+fn enable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    let fair_by = request.get("fair_by").unwrap_or("user");
+    let Some((_, child)) = FAIR_BY
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(fair_by))
+    else {
+        return Err(bad_value(format_args!(
+            "fair_by is user or database, not '{fair_by}'"
+        )));
+    };
+    // As in predicates, a time without a unit is in milliseconds.
+    let unit = |time: &str| {
+        if time.parse::<f64>().is_ok() {
+            "ms"
+        } else {
+            ""
+        }
+    };
+    let long = request
+        .get("long_query")
+        .map(|time| format!("{time}{}", unit(time)));
+    wlm.change(Some(request.user()), |draft| {
+        let setup = Setup::of(draft, request)?;
+        let (Setup { leaf, lane, .. }, target) = (&setup, setup.child(child));
+        let [lane_values, child_values] = setup.lane_values(&draft.groups);
+        if let Some(file) = draft.file.as_ref().filter(|file| file.spec.owns(leaf) && setup.fair_by.is_none()) {
+            let mut keys = format!("\"longQueryGroup\": {}", json!(target));
+            keys.extend(long.iter().map(|long| format!(", \"longQueryTime\": {}", json!(long))));
+            let mut group = in_file(lane, lane_values);
+            group.insert("subGroups".into(), json!([in_file(child, child_values)]));
+            let list = lane.rsplit_once('.').map_or("rootGroups".into(), |(parent, _)| format!("the subGroups of '{parent}'"));
+            return Err(bad_value(format_args!(
+                "group '{leaf}' belongs to the file {}; there, give it {keys} and add to {list}: {}",
+                file.path.display(),
+                Value::Object(group)
+            )));
+        }
+        let spec = draft.groups_for(leaf)?;
+        let handover = [("long_query_group", &*target), ("long_query_time", long.as_deref().unwrap_or("null"))];
+        spec.update_group(leaf, &handover)?;
+        // A lane that is already there keeps whatever the operator has tuned.
+        let child_values = match setup.fair_by {
+            Some((_, old)) if old == child => None,
+            Some((_, old)) => Some(spec.delete_group(&setup.child(old))?.values),
+            None => spec.add_group(lane, &Vec::from_iter(lane_values)).map(|()| Some(child_values))?,
+        };
+        if let Some(values) = child_values {
+            spec.add_group(&target, &Vec::from_iter(values))?;
+        }
+        let reply = format!("enable protection of '{leaf}': long statements queue in '{lane}'");
+        Ok(Change::new(reply).group(leaf).undo(setup.spell()))
+    })
+}
+
+fn disable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+    wlm.change(Some(request.user()), |draft| {
+        let setup = Setup::of(draft, request)?;
+        let Setup { leaf, lane, .. } = &setup;
+        let Some((_, child)) = setup.fair_by else {
+            return Err(bad_value(format_args!("group '{leaf}' is not protected")));
+        };
+        let spec = draft.groups_for(leaf)?;
+        let handover = ["long_query_group", "long_query_time"];
+        spec.update_group(leaf, &handover.map(|key| (key, "null")))?;
+        let child = setup.child(child);
+        let (child_values, lane_values) = (
+            spec.delete_group(&child)?.values,
+            spec.delete_group(lane)?.values,
+        );
+        let mut leaf_values = setup.values.clone();
+        leaf_values.retain(|key, _| handover.contains(&key.as_str()));
+        let undo = [
+            spell_group("add_group", lane, &lane_values),
+            spell_group("add_group", &child, &child_values),
+            spell_group("update_group", leaf, &leaf_values),
+        ];
+        Ok(Change::new(format!("disable protection of '{leaf}'"))
+            .group(leaf)
+            .undo(undo.join("; ")))
+    })
+}
+
+/// A group as a file declares it, where two limits cannot be left out to mean none.
+fn in_file(path: &str, values: Values) -> Map<String, Value> {
+    let name = path.rsplit('.').next().unwrap_or(path);
+    let start = [
+        ("name", json!(name)),
+        ("hard_concurrency_limit", json!(1000)),
+        ("max_queued", json!(10_000)),
+    ];
+    let values = values
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.parse().unwrap_or_else(|_| json!(value))));
+    start
+        .into_iter()
+        .chain(values)
+        .map(|(key, value)| (camel_case(key), value))
+        .collect()
+}
+
+fn camel_case(key: &str) -> String {
+    let capital = |word: &str| word[..1].to_ascii_uppercase() + &word[1..];
+    key.split('_')
+        .enumerate()
+        .map(|(index, word)| {
+            if index == 0 {
+                word.into()
+            } else {
+                capital(word)
+            }
+        })
+        .collect()
+}
