@@ -61,10 +61,10 @@ async fn ready(State(proxy): State<Arc<Proxy>>) -> (StatusCode, &'static str) {
 }
 
 async fn scrape(State(proxy): State<Arc<Proxy>>) -> Result<impl IntoResponse, StatusCode> {
-    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
     // With thousands of rules this takes long enough to make the watchdog late.
     match tokio::task::spawn_blocking(|| metrics::render(proxy)).await {
-        Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text)),
+        Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text)),
         _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn render(proxy: Arc<Proxy>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("wlm");
     registry.register_collector(Box::new(Scrape(proxy)));
     let mut page = String::new();
-    text::encode(&mut page, &registry)?;
+    text::encode_registry(&mut page, &registry)?;
     Ok(page)
 }
 
@@ -214,7 +214,13 @@ fn rules(proxy: &Proxy, page: &mut Page) -> fmt::Result {
     page.counters("rule_hits", "Times that a rule has fired.", hits)
 }
 
-type Labels<'a, const N: usize> = [(&'a str, &'a str); N];
+/// Values, each with its `N` labels.
+trait Series<'a, const N: usize, T>: IntoIterator<Item = ([(&'a str, &'a str); N], T)> {}
+
+impl<'a, const N: usize, T, I> Series<'a, N, T> for I where
+    I: IntoIterator<Item = ([(&'a str, &'a str); N], T)>
+{
+}
 
 struct Page<'a>(DescriptorEncoder<'a>);
 
@@ -227,37 +233,40 @@ impl Page<'_> {
         &mut self,
         name: &str,
         help: &str,
-        series: impl IntoIterator<Item = (Labels<'a, N>, f64)>,
+        series: impl Series<'a, N, f64>,
     ) -> fmt::Result {
-        let mut family = self
-            .0
-            .encode_descriptor(name, help, None, MetricType::Gauge)?;
-        series
-            .into_iter()
-            .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+        self.numbers(MetricType::Gauge, name, help, series)
     }
 
     fn counters<'a, const N: usize>(
         &mut self,
         name: &str,
         help: &str,
-        series: impl IntoIterator<Item = (Labels<'a, N>, f64)>,
+        series: impl Series<'a, N, f64>,
     ) -> fmt::Result {
-        let mut family = self
-            .0
-            .encode_descriptor(name, help, None, MetricType::Counter)?;
-        series.into_iter().try_for_each(|(labels, value)| {
-            family
-                .encode_family(&labels)?
-                .encode_counter::<NoLabelSet, _, f64>(&value, None)
-        })
+        self.numbers(MetricType::Counter, &format!("{name}_total"), help, series)
+    }
+
+    /// `encode_gauge` writes a sample under its family's very name, as the classic text format
+    /// wants of counters too. Every scraper reads that format, and promtool reads no other.
+    fn numbers<'a, const N: usize>(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        help: &str,
+        series: impl Series<'a, N, f64>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        series
+            .into_iter()
+            .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
     }
 
     fn histograms<'a, const N: usize>(
         &mut self,
         name: &str,
         help: &str,
-        series: impl IntoIterator<Item = (Labels<'a, N>, &'a Distribution)>,
+        series: impl Series<'a, N, &'a Distribution>,
     ) -> fmt::Result {
         let mut family = self
             .0

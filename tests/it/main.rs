@@ -9,6 +9,7 @@ mod compat;
 mod fixtures;
 mod groups;
 mod login;
+mod ops;
 mod patterns;
 mod protection;
 mod relay;

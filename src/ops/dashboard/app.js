@@ -54,10 +54,10 @@ const CHARTS = [
 ];
 const SMOOTHING = 3;
 
-/** The next 1, 2 or 5 times a power of ten. */
+/** The next 1, 2, 3 or 5 times a power of ten. */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return [1, 2, 5, 10].map((step) => step * power).find((top) => top >= value);
+  return [1, 2, 3, 5, 10].map((step) => step * power).find((top) => top >= value);
 }
 
 function drawChart(chart, timeline) {
@@ -155,7 +155,7 @@ function drawRules({ rules, rule_count }) {
     ["Rule", "rest", (it) => titled(html("span", "", it.name, it.in_force === "1" ? null : quiet(" (not in force)")), it.name)],
     ["Action", "", (it) => tag(tones[it.action] ?? "blue", it.action.toLowerCase())],
     ["Hits", "number", (it) => count(it.hits)],
-    ["Last hit", "number quiet", (it) => titled(html("span", "", it.last_hit?.slice(5) ?? "–"), "in the proxy's time zone")],
+    ["Last hit", "number quiet", (it) => titled(html("span", "", it.last_hit ?? "–"), "in the proxy's time zone")],
   ], rules, "No rules yet. Copy one from a pattern above, or try wlm help add_rule.");
   $("rules-note").textContent = rule_count > rules.length ? `the ${rules.length} most hit of ${rule_count}` : "";
 }

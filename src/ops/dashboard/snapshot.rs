@@ -10,12 +10,12 @@ use crate::Proxy;
 use crate::backend::Health;
 use crate::groups::GroupStatus;
 use crate::ops::console;
-use crate::telemetry::Event;
+use crate::telemetry::{Event, EventKind};
 use crate::wlm::{Row, Table};
 
 const GROUPS: usize = 40;
-const RULES: usize = 12;
-const EVENTS: usize = 12;
+const RULES: usize = 8;
+const EVENTS: usize = 8;
 
 pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
     let caller = console::caller();
@@ -131,8 +131,10 @@ fn events(proxy: &Proxy) -> Vec<Value> {
     let mut folded: Vec<(&Event, usize)> = Vec::new();
     for event in &events {
         let repeats = |shown: &Event| {
-            let about = |event: &Event| (event.kind, event.pattern_hash);
-            event.pattern_hash.is_some() && about(shown) == about(event) && shown.rule == event.rule
+            let about_traffic = !matches!(event.kind, EventKind::Changed | EventKind::Warning);
+            about_traffic
+                && (shown.kind, &shown.user, &shown.rule) == (event.kind, &event.user, &event.rule)
+                && (event.rule.is_some() || shown.group == event.group)
         };
         match folded.iter().position(|(shown, _)| repeats(shown)) {
             Some(index) => folded[index].1 += 1,
@@ -146,7 +148,6 @@ fn events(proxy: &Proxy) -> Vec<Value> {
             "kind": event.kind.name(),
             "user": event.user,
             "rule": event.rule,
-            "group": event.group,
             "detail": event.detail,
             "times": times,
         })

@@ -1,0 +1,3 @@
+CREATE USER wlm IDENTIFIED BY 'wlm-secret';
+GRANT PROCESS, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO wlm;
+GRANT SELECT ON performance_schema.* TO wlm;
