@@ -19,6 +19,8 @@ pub(super) struct Part {
     pub route: Route,
     pub handling: Handling,
     pub fired: Fired,
+    /// Stands in for `fired` during a pause, so that a rule which only counted still acts after it.
+    pub counted: Option<Box<Fired>>,
     pub priority: Priority,
     query_timeout: Option<Ruling<Duration>>,
     queue_timeout: Option<Duration>,
@@ -90,6 +92,7 @@ impl Part {
             route,
             handling: Handling::default(),
             fired: Fired::default(),
+            counted: None,
             query_timeout: None,
             queue_timeout: None,
         })

@@ -61,13 +61,19 @@ impl Admission {
         let mut changed = false;
         for (index, part) in state.parts.iter_mut().enumerate() {
             let facts = part.text.facts(&live.client, progress);
+            let fired = match policy.paused {
+                true => part
+                    .counted
+                    .get_or_insert_with(|| Box::new(part.fired.clone())),
+                false => &mut part.fired,
+            };
             let verdicts = [
                 policy
                     .rules
-                    .catch_up(phase, &facts, &part.route, time, memo, &mut part.fired),
+                    .catch_up(phase, &facts, &part.route, time, memo, fired),
                 policy
                     .rules
-                    .judge(stage, &facts, &part.route, || time, memo, &mut part.fired),
+                    .judge(stage, &facts, &part.route, || time, memo, fired),
             ];
             for verdict in verdicts
                 .into_iter()

@@ -131,7 +131,7 @@ async fn a_binlog_client_needs_no_exemption_from_a_time_limit(flavor: Flavor) {
     assert_eq!(rig.hits("limit").await, 1);
 }
 
-async fn while_paused_rules_and_history_count_but_nothing_is_stopped(db: Db) {
+async fn while_paused_rules_and_history_count_but_nothing_is_stopped_until_resume(db: Db) {
     let mut rig = Rig::new(db).await;
     rig.add("r", "action=kill", "table=t").await;
     rig.add(
@@ -157,7 +157,13 @@ async fn while_paused_rules_and_history_count_but_nothing_is_stopped(db: Db) {
     gate.open().await;
     assert_eq!(running.rows().await.value(), "1");
 
+    let (_gate, running) = rig.occupy().await;
+    eventually("the time limit to match again", async || {
+        rig.hits("limit").await == 2
+    })
+    .await;
     rig.wlm("wlm resume").await;
+    assert_killed(running.error().await, "limit");
     assert_killed(app.error(READ).await, "r");
 }
 
@@ -168,5 +174,5 @@ on_each_server!(
     query_timeout_cancels_only_the_statements_that_it_was_set_on,
     an_exempt_backup_survives_a_time_limit,
     a_binlog_client_needs_no_exemption_from_a_time_limit,
-    while_paused_rules_and_history_count_but_nothing_is_stopped,
+    while_paused_rules_and_history_count_but_nothing_is_stopped_until_resume,
 );
