@@ -6,6 +6,8 @@
 mod support;
 
 mod compat;
+mod docs;
+mod durability;
 mod fixtures;
 mod groups;
 mod login;
@@ -14,3 +16,4 @@ mod patterns;
 mod protection;
 mod relay;
 mod rules;
+mod wlm;

@@ -1,0 +1,12 @@
+wlm update_group name=default max_queued=100;
+wlm add_group name=bi cpu_quota_period=1h hard_concurrency_limit=4 hard_cpu_limit=10m scheduling_policy=weighted_fair;
+wlm add_group name='bi.${USER}' max_queued_time=30s scheduling_weight=2 soft_memory_limit=1GB;
+wlm add_group name=batch hard_concurrency_limit=1 max_execution_time=1h;
+wlm add_selector group=batch query_type=DATA_DEFINITION source_ip='10.0.0.0/8';
+wlm add_selector group='bi.${USER}' client_tags='a,b' user='bi_\w+';
+wlm add_rule name=slow action=KILL predicate='user=test && pattern_rt_p50>60000' description='it''s slow' priority=5;
+wlm add_rule name=low action=ADD_PROPERTIES predicate='source_ip in 10.10.10.10,2001:db8::/32' attrs='{"add_prop":{"query_priority":"low","query_timeout":1500,"queue_timeout":500}}' compatible_group=c;
+wlm add_rule name=move action=RESUBMIT_RESOURCE_GROUP predicate='query_execution_time>2s' attrs='{"resubmit":{"resource_group":"batch"}}' resource_group=bi valid_begin='22:00' valid_end='06:00';
+wlm add_rule name=shed action=BLOCK_WITH_PROB predicate='sql regexp "^select\s+\d" && table not in a,b.c' attrs='{"block":{"prob":0.25}}' enabled=0;
+wlm add_rule name=backup action=EXEMPT predicate='source=mysqldump' valid_begin='2027-01-01 00:00:00' valid_end='2027-01-31 18:00:00';
+wlm add_rule name=watch action=LOG predicate='table=t && pattern_hash!=-42';
