@@ -82,7 +82,11 @@ impl Wlm {
         }
         new.policy.paused = new.saved.paused;
         grants::check(&self.control, &old, &new)?;
-        self.store.commit(&old.saved, &new.saved, &event)?;
+        match self.store.commit(&old.saved, &new.saved, &event) {
+            // A reload has only its event to store, and must work on a full disk.
+            Err(error) if new.saved == old.saved => tracing::warn!("an event is lost: {error}"),
+            committed => committed?,
+        }
 
         let reply = line(&event.detail);
         self.admission.install(new.policy.clone());

@@ -12,56 +12,73 @@ use super::change::State;
 use super::error::{Cause, Error};
 use crate::backend::{Control, Need};
 use crate::groups::Values;
+use crate::rules::Rule;
+
+/// A rule or a limit, in words, and what it asks of the control account.
+type Needs = Vec<(String, Need)>;
 
 pub(super) fn check(control: &Control, old: &State, new: &State) -> Result<(), Error> {
-    for (what, need) in new_needs(old, new) {
-        // The GRANT that the last refusal asked for may have been run a moment ago.
-        if control.require(need).is_err() {
-            Handle::current().block_on(control.refresh());
-        }
-        if let Err(missing) = control.require(need) {
-            return Err(Cause::Denied.because(format_args!("{what} would not work: {missing}")));
-        }
-    }
-    Ok(())
-}
-
-fn new_needs(old: &State, new: &State) -> Vec<(String, Need)> {
-    let mut needs = Vec::new();
-    for rule in new
-        .saved
-        .rules_changed_since(&old.saved)
-        .filter(|rule| rule.enabled)
-    {
-        let both = [
-            (rule.needs_cancel(), Need::Cancel),
-            (rule.needs_memory(), Need::Sample),
-        ];
-        let needed = both.into_iter().filter(|(is_needed, _)| *is_needed);
-        needs.extend(needed.map(|(_, need)| (format!("rule '{}'", rule.name), need)));
-    }
+    let mut needs = of_rules(new.saved.rules_changed_since(&old.saved));
     if !Arc::ptr_eq(&old.groups, &new.groups) {
-        let known: HashSet<_> = declarations(old).into_iter().collect();
-        for (group, key, _) in declarations(new)
-            .into_iter()
-            .filter(|it| !known.contains(it))
-        {
-            let tree = &new.policy.tree;
-            let need = match key {
-                "max_execution_time" if tree.needs_cancel() => Need::Cancel,
-                "soft_memory_limit" | "selector_resource_estimate" if tree.needs_memory() => {
-                    Need::Sample
-                }
-                _ => continue,
-            };
-            needs.push((format!("{key} of group '{group}'"), need));
-        }
+        needs.extend(of_groups(new, &declarations(old).into_iter().collect()));
     }
-    needs
+    // The GRANT that the last refusal asked for may have been run a moment ago.
+    if first_unmet(control, &needs).is_some() {
+        Handle::current().block_on(control.refresh());
+    }
+    first_unmet(control, &needs).map_or(Ok(()), |problem| Err(Cause::Denied.because(problem)))
 }
 
-/// Each key and value of a group, or of a selector, with the group's name.
-fn declarations(state: &State) -> Vec<(String, &str, &str)> {
+/// Tells of a rule or limit that is in force without its grant: one that was revoked, or that was
+/// in the groups file at the start.
+pub(super) fn warning(control: &Control, state: &State) -> Option<String> {
+    let mut needs = of_rules(state.saved.rules.values());
+    needs.extend(of_groups(state, &HashSet::new()));
+    first_unmet(control, &needs)
+}
+
+fn first_unmet(control: &Control, needs: &Needs) -> Option<String> {
+    needs.iter().find_map(|(what, need)| {
+        let missing = control.require(*need).err()?;
+        Some(format!("{what} cannot be enforced: {missing}"))
+    })
+}
+
+fn of_rules<'a>(rules: impl Iterator<Item = &'a Arc<Rule>>) -> Needs {
+    let needs = rules.filter(|rule| rule.enabled).flat_map(|rule| {
+        let cancel = rule.needs_cancel().then_some(Need::Cancel);
+        let sample = rule.needs_memory().then_some(Need::Sample);
+        cancel
+            .into_iter()
+            .chain(sample)
+            .map(|need| (format!("rule '{}'", rule.name), need))
+    });
+    needs.collect()
+}
+
+fn of_groups(state: &State, known: &HashSet<Declaration>) -> Needs {
+    let (cancels, samples) = (
+        state.policy.tree.needs_cancel(),
+        state.policy.tree.needs_memory(),
+    );
+    let new = declarations(state)
+        .into_iter()
+        .filter(|it| !known.contains(it));
+    let needs = new.filter_map(|(group, key, _)| {
+        let need = match key {
+            "max_execution_time" if cancels => Need::Cancel,
+            "soft_memory_limit" | "selector_resource_estimate" if samples => Need::Sample,
+            _ => return None,
+        };
+        Some((format!("{key} of group '{group}'"), need))
+    });
+    needs.collect()
+}
+
+/// A key and value of a group, or of a selector, after the group's name.
+type Declaration<'a> = (String, &'a str, &'a str);
+
+fn declarations(state: &State) -> Vec<Declaration<'_>> {
     let groups = state
         .groups
         .groups()

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::change::{Change, State, context};
 use super::error::bad_value;
 use super::{Error, Wlm};
+use crate::backend::ServerFacts;
 use crate::config::Settings;
 use crate::groups::{Spec, Tree};
 use crate::telemetry::{Event, EventKind};
@@ -34,8 +35,10 @@ pub(super) struct Watch {
 struct Refused {
     /// `None` if the file could not be read.
     digest: Option<u128>,
-    /// After a change the file gets another try: the rule that stood in its way may be gone.
+    /// When either changes the file gets another try: a rule that stood in its way may be gone,
+    /// or a grant given.
     against: Weak<State>,
+    server: Option<Arc<ServerFacts>>,
     reason: String,
 }
 
@@ -89,8 +92,13 @@ impl Wlm {
         let earlier = self.watch.lock().refused.take();
         let earlier = earlier.filter(|refused| refused.digest == digest);
         let is_settled = earlier.is_some();
+        let server = self.control.facts();
         let reason = match earlier {
-            Some(refused) if refused.against.as_ptr() == Arc::as_ptr(&state) => refused.reason,
+            Some(refused)
+                if refused.against.as_ptr() == Arc::as_ptr(&state) && refused.server == server =>
+            {
+                refused.reason
+            }
             _ => match self.load_groups_file() {
                 Ok(()) => return self.forget_groups_file_error(),
                 Err(error) => error.reason().to_owned(),
@@ -105,6 +113,7 @@ impl Wlm {
         watch.refused = Some(Refused {
             digest,
             against: Arc::downgrade(&state),
+            server,
             reason,
         });
     }

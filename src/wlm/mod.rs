@@ -114,6 +114,9 @@ impl Wlm {
         telemetry.restore_events(store.events()?);
         store.restore_history(admission.patterns())?;
         admission.install(state.policy.clone());
+        if let Some(warning) = grants::warning(&control, &state) {
+            tracing::warn!("{warning}");
+        }
         Ok(Arc::new(Self {
             state: ArcSwap::from_pointee(state),
             changing: Mutex::default(),

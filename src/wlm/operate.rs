@@ -10,7 +10,7 @@ use super::error::bad_value;
 use super::groups_file::GroupsFile;
 use super::table::{RESULT, Row, row, text};
 use super::verb::{Access, Params, Verb};
-use super::{Error, Request, Wlm};
+use super::{Error, Request, Wlm, grants};
 use crate::backend::Health;
 use crate::telemetry::{Event, EventKind};
 
@@ -150,6 +150,7 @@ fn status(wlm: &Wlm) -> Vec<Row> {
     });
     rows.extend(
         warnings(&state)
+            .chain(grants::warning(&wlm.control, &state))
             .chain(for_root)
             .map(|warning| row!["warning", warning]),
     );

@@ -13,7 +13,7 @@ use crate::support::*;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn page(name: &str) -> String {
-    fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
+    fs::read_to_string(Path::new(ROOT).join(name)).expect(name)
 }
 
 fn page_names() -> Vec<String> {

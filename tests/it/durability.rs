@@ -78,7 +78,8 @@ async fn every_acknowledged_change_survives_a_kill_and_no_half_one(db: Db) {
     let (mut steps, mut unacknowledged) = (0, 0);
     for _ in 0..kills {
         let mut admin = proxy.connect(&db.admin).await;
-        admin.run("wlm status").await;
+        admin.run(&change(steps).0).await;
+        steps += 1;
         let stream = tokio::spawn(async move {
             loop {
                 let (statement, reply) = change(steps);
@@ -105,12 +106,8 @@ async fn every_acknowledged_change_survives_a_kill_and_no_half_one(db: Db) {
             found == expected(steps),
             "after {steps} changes: {found:.120?}"
         );
-        if let Some(last) = steps.checked_sub(1) {
-            assert_eq!(
-                proxy.wlm("wlm list_event limit=1").await[0]["detail"],
-                change(last).1
-            );
-        }
+        let newest = proxy.wlm("wlm list_event limit=1").await;
+        assert_eq!(newest[0]["detail"], change(steps - 1).1);
     }
     println!(
         "{kills} kills in {steps} changes, of which {unacknowledged} were stored but not yet acknowledged"
@@ -286,6 +283,7 @@ async fn a_full_disk_refuses_changes_but_not_traffic_and_recovers(db: Db) {
         assert_eq!(bi.error("DELETE FROM t").await.code, 1317);
     }
     assert_eq!(export(&proxy).await, before);
+    proxy.wlm("wlm reload").await;
 
     fs::remove_file(&filler).unwrap();
     assert_eq!(

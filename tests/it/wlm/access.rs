@@ -108,7 +108,45 @@ async fn what_needs_a_missing_grant_is_refused_until_the_named_grant_is_run(db: 
     }
 }
 
+async fn a_limit_in_the_groups_file_without_its_grant_is_a_warning_at_the_start_and_waits_later(
+    db: Db,
+) {
+    let control = db.user("control").await;
+    let file = |limit: &str| {
+        format!(
+            r#"{{"rootGroups": [{{"name": "g", "maxRunning": 1, "maxExecutionTime": "{limit}"}}], "selectors": [{{"group": "g"}}]}}"#
+        )
+    };
+    let proxy = db
+        .proxy()
+        .backend(&db.server.url(&control))
+        .groups(file("1s"))
+        .start()
+        .await;
+    eventually("the control connection", async || {
+        status(&proxy, "server").await == "connected"
+    })
+    .await;
+    let warning = status(&proxy, "warning").await;
+    assert!(
+        warning.starts_with("max_execution_time of group 'g' cannot be enforced"),
+        "{warning}"
+    );
+    proxy.wlm("wlm add_group name=unrelated").await;
+
+    proxy.write_groups(file("2s"));
+    let grant = proxy.logged("the old groups stay in force").await;
+    db.run(grant.rsplit_once("run: ").unwrap().1.trim_end_matches('"'))
+        .await;
+    eventually("the new limit", async || {
+        &proxy.wlm("wlm list_group").await[0]["max_execution_time_ms"] == "2000"
+    })
+    .await;
+    assert_eq!(proxy.wlm("wlm status").await.find("name", "warning"), None);
+}
+
 on_mariadb!(
+    a_limit_in_the_groups_file_without_its_grant_is_a_warning_at_the_start_and_waits_later,
     other_users_get_only_help_hashes_and_their_own_explain,
     explain_does_not_show_a_user_the_rules_for_others,
     the_control_account_and_the_console_are_admins,
