@@ -17,12 +17,11 @@ fn page(name: &str) -> String {
 }
 
 fn page_names() -> Vec<String> {
-    let files = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-    let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
-    names
-        .filter(|name| name.ends_with(".md"))
-        .chain(["README.md".into()])
-        .collect()
+    let names = ["", "docs/"].into_iter().flat_map(|dir| {
+        let files = fs::read_dir(Path::new(ROOT).join(dir)).unwrap();
+        files.map(move |file| format!("{dir}{}", file.unwrap().file_name().display()))
+    });
+    names.filter(|name| name.ends_with(".md")).collect()
 }
 
 /// The `wlm` statements in a page's `sql` blocks.
