@@ -1,27 +1,21 @@
 //! The memory and state of running statements, from whichever views this server has.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::Error;
 use super::connection::{Connection, Row};
 use super::grants::MemoryView;
 
-/// Each gives id, memory, command and state. The first is MariaDB's, the second MySQL's, and the
-/// last is for a MySQL whose performance schema is off, too old or forbidden.
+/// Each gives id, memory, command and state.
 const MARIADB: &str =
     "SELECT ID, MEMORY_USED, COMMAND, STATE FROM information_schema.PROCESSLIST WHERE ID IN";
 const MYSQL: &str = "SELECT PROCESSLIST_ID, TOTAL_MEMORY, PROCESSLIST_COMMAND, PROCESSLIST_STATE \
                      FROM performance_schema.threads WHERE PROCESSLIST_ID IN";
-const PLAIN: &str =
-    "SELECT ID, NULL, COMMAND, STATE FROM information_schema.PROCESSLIST WHERE ID IN";
 
 /// A statement that waits for a row lock keeps the state that it had, such as "updating".
 const ROW_LOCKS: &str =
     "SELECT trx_mysql_thread_id FROM information_schema.INNODB_TRX WHERE trx_state = 'LOCK WAIT'";
-/// MySQL's performance schema shows a statement that is blocked on its client as "executing".
-const STALLED: &str = "SELECT ID FROM information_schema.PROCESSLIST \
-                       WHERE STATE IN ('Sending to client', 'Receiving from client')";
 
 /// INNODB_TRX is a cache that is refreshed only after 100 ms without a read: reading it more often
 /// would freeze it, for us and for everyone else.
@@ -60,9 +54,9 @@ impl Activity {
 
 pub(super) struct Sampler {
     pub memory: MemoryView,
+    /// Used only if `memory` is readable.
     usage: &'static str,
-    /// Queries for the waits that `usage` does not show, and what each means.
-    hidden: Vec<(&'static str, Activity)>,
+    /// The waits that `usage` does not show.
     hidden_waits: HashMap<u32, Activity>,
     hidden_due: Instant,
 }
@@ -71,12 +65,15 @@ impl Sampler {
     /// Finds out by trying what this account can read on this server.
     pub async fn probe(connection: &mut Connection) -> Result<Self, Error> {
         const TABLE_DENIED: u16 = 1142;
-        let best = if connection.version.contains("MariaDB") {
+        let usage = if connection.version.contains("MariaDB") {
             MARIADB
         } else {
             MYSQL
         };
-        let memory = match connection.query(&format!("{best} (CONNECTION_ID())")).await {
+        let memory = match connection
+            .query(&format!("{usage} (CONNECTION_ID())"))
+            .await
+        {
             Ok(rows) if !rows.is_empty() => MemoryView::Readable,
             Err(Error::Refused {
                 code: TABLE_DENIED, ..
@@ -84,33 +81,33 @@ impl Sampler {
             Ok(_) | Err(Error::Refused { .. }) => MemoryView::Absent,
             Err(error) => return Err(error),
         };
-        let usage = if memory == MemoryView::Readable {
-            best
-        } else {
-            PLAIN
-        };
-        let mut hidden = vec![(ROW_LOCKS, Activity::LockWait)];
-        hidden.extend((usage == MYSQL).then_some((STALLED, Activity::WaitingForClient)));
         Ok(Self {
             memory,
             usage,
-            hidden,
             hidden_waits: HashMap::new(),
             hidden_due: Instant::now(),
         })
     }
 
-    /// Connections that have gone, or that the account may not see, are left out.
+    /// Connections that have gone, or that the account may not see, are left out; idle ones may be.
     pub async fn sample(
         &mut self,
         connection: &mut Connection,
         ids: &[u32],
     ) -> Result<Vec<Sample>, Error> {
-        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
-        let rows = connection
-            .query(&format!("{} ({})", self.usage, ids.join(",")))
-            .await?;
-        let mut samples: Vec<_> = rows.iter().filter_map(parse).collect();
+        let mut samples: Vec<_> = if self.memory == MemoryView::Readable {
+            let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+            let rows = connection
+                .query(&format!("{} ({})", self.usage, ids.join(",")))
+                .await?;
+            rows.iter().filter_map(parse).collect()
+        } else {
+            let ids: HashSet<_> = ids.iter().collect();
+            process_list(connection)
+                .await?
+                .filter(|sample| ids.contains(&sample.id))
+                .collect()
+        };
         let is_busy = |sample: &Sample| sample.activity == Activity::Busy;
         if samples.iter().any(is_busy) && Instant::now() >= self.hidden_due {
             self.read_hidden_waits(connection).await?;
@@ -124,23 +121,44 @@ impl Sampler {
     async fn read_hidden_waits(&mut self, connection: &mut Connection) -> Result<(), Error> {
         let began = Instant::now();
         self.hidden_waits.clear();
-        for (sql, activity) in &self.hidden {
-            let rows = match connection.query(sql).await {
-                // Without the grant or the view, these waits pass for work.
-                Err(Error::Refused { .. }) => continue,
-                rows => rows?,
-            };
-            let ids = rows
-                .iter()
-                .filter_map(|row| row.first()?.parse::<u32>().ok());
-            self.hidden_waits.extend(ids.map(|id| (id, *activity)));
+        // MySQL's performance schema shows a statement that is blocked on its client as "executing".
+        if self.usage == MYSQL && self.memory == MemoryView::Readable {
+            let stalled = process_list(connection)
+                .await?
+                .filter(|it| it.activity == Activity::WaitingForClient);
+            self.hidden_waits
+                .extend(stalled.map(|sample| (sample.id, sample.activity)));
         }
+        let rows = match connection.query(ROW_LOCKS).await {
+            // Without PROCESS, these waits pass for work.
+            Err(Error::Refused { .. }) => Vec::new(),
+            rows => rows?,
+        };
+        let ids = rows
+            .iter()
+            .filter_map(|row| row.first()?.parse::<u32>().ok());
+        self.hidden_waits
+            .extend(ids.map(|id| (id, Activity::LockWait)));
         // These views walk every connection under a lock, so a server that finds them slow is
         // asked less often.
         let rest = (began.elapsed() * 5).clamp(HIDDEN_WAITS_GAP, Duration::from_secs(2));
         self.hidden_due = Instant::now() + rest;
         Ok(())
     }
+}
+
+/// Every connection that is not idle, without its memory. MySQL's table of the same name will not
+/// do: it cannot be read while any statement holds a four-byte character.
+async fn process_list(connection: &mut Connection) -> Result<impl Iterator<Item = Sample>, Error> {
+    let rows = connection.query("SHOW PROCESSLIST").await?;
+    Ok(rows.into_iter().filter_map(|row| {
+        let (command, state) = (row.get(4).filter(|it| *it != "Sleep")?, row.get(6)?);
+        Some(Sample {
+            id: row.first()?.parse().ok()?,
+            memory: None,
+            activity: Activity::of(command, state),
+        })
+    }))
 }
 
 fn parse(row: &Row) -> Option<Sample> {

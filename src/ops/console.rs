@@ -21,7 +21,7 @@ use tokio::net::UnixListener;
 use tokio::net::unix::OwnedWriteHalf;
 
 use super::ACCEPT_PAUSE;
-use crate::sql::{Batch, Class, Dialect, Effect, Shape};
+use crate::sql::{Batch, Class, Dialect, Shape};
 use crate::wlm::{self, Caller, ColumnKind, Table, Wlm};
 use crate::workload::Client;
 
@@ -112,22 +112,17 @@ impl Session {
     async fn answer(&self, text: &str, reply: QueryResultWriter<'_, Output>) -> io::Result<()> {
         let mut batch = Batch::default();
         batch.scan(text.as_bytes(), self.caller.dialect);
-        let problem = match batch.statements() {
-            [only] if matches!(only.effect, Effect::Wlm) => None,
+        match batch.statements() {
             // Drivers begin with SET NAMES and the like, which have nothing to act on here.
             [only] if is_session_set(batch.pattern(only)) => {
                 return reply.completed(OkResponse::default()).await;
             }
-            [] | [_] => {
-                Some("wlm: not run: the console answers only wlm statements; try `wlm help`")
-            }
+            [] | [_] => {}
             // The library cannot mark a result as one of several.
-            _ => Some("wlm: not run: the console takes one statement at a time"),
-        };
-        if let Some(problem) = problem {
-            return reply
-                .error(ErrorKind::ER_PARSE_ERROR, problem.as_bytes())
-                .await;
+            _ => {
+                let problem = b"wlm: not run: the console takes one statement at a time";
+                return reply.error(ErrorKind::ER_PARSE_ERROR, &problem[..]).await;
+            }
         }
         match self.wlm.execute(&self.caller, text.as_bytes()).await.pop() {
             Some(Ok(table)) => send(&table, reply).await,

@@ -43,11 +43,7 @@ async fn both_clis_and_a_driver_reach_the_console_while_the_server_is_down() {
             "{}",
             output.stdout
         );
-        assert!(
-            output.stderr.contains("only wlm statements"),
-            "{}",
-            output.stderr
-        );
+        assert!(output.stderr.contains("expected wlm"), "{}", output.stderr);
     }
 
     let mut driver = proxy.console().await;

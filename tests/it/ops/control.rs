@@ -88,7 +88,7 @@ async fn samples_tell_work_from_each_kind_of_wait(flavor: Flavor) {
     shows(row, Activity::LockWait).await;
     let gate = db.gate().await;
     for (sql, activity) in [
-        ("SELECT SLEEP(600)", Activity::Sleeping),
+        ("SELECT SLEEP(600), '🦀'", Activity::Sleeping),
         ("ALTER TABLE t ADD w INT", Activity::LockWait),
         (&gate.sql(), Activity::LockWait),
     ] {
@@ -104,6 +104,14 @@ async fn samples_tell_work_from_each_kind_of_wait(flavor: Flavor) {
     shows(id, Activity::WaitingForClient).await;
     assert!(db.running(id).await.is_some());
     assert_eq!(control.sample(&[u32::MAX]).await.unwrap(), []);
+
+    // On MySQL this account has no view of memory, and falls back on the process list.
+    db.run(&format!("GRANT PROCESS ON *.* TO {}", db.bi)).await;
+    let modest = control_as(&db, &db.bi).await;
+    sampled(&modest, id, |sample| {
+        sample.activity == Activity::WaitingForClient
+    })
+    .await;
 }
 
 async fn a_sample_sees_memory_grow(db: Db) {
@@ -199,7 +207,8 @@ async fn a_cancel_gets_through_after_the_connections_are_killed(db: Db) {
     let (id, pending, _holder) = blocked(&db).await;
     let control = control_as(&db, &db.bi).await;
     let list = format!(
-        "SELECT id FROM information_schema.processlist WHERE user = '{}'",
+        "SELECT id FROM {} WHERE user = '{}'",
+        db.flavor.processlist(),
         db.bi
     );
     eventually("both lanes", async || db.rows(&list).await.len() == 2).await;

@@ -170,7 +170,8 @@ async fn a_time_limit_holds_after_the_control_connection_is_lost(db: Db) {
         .wlm("wlm add_rule name=slow action=kill predicate='query_execution_time>50'")
         .await;
     let lanes = format!(
-        "SELECT id FROM information_schema.processlist WHERE user = '{}'",
+        "SELECT id FROM {} WHERE user = '{}'",
+        db.flavor.processlist(),
         db.bi
     );
     eventually("both lanes", async || db.rows(&lanes).await.len() == 2).await;
