@@ -65,8 +65,11 @@ impl<'a> Lexer<'a> {
         if self.flavor != Flavor::MySql || self.version < 80100 || start == self.after_dot {
             return None;
         }
-        let word = &self.text[start..self.word_end(start)];
-        let tag = &word[..word[1..].iter().position(|&byte| byte == b'$')? + 2];
+        let end = self.run_end(start + 1, |&byte| byte != b'$' && self.is_word_byte(byte));
+        let tag = self
+            .text
+            .get(start..=end)
+            .filter(|tag| tag.ends_with(b"$"))?;
         let body = start + tag.len();
         let close = memmem::find(&self.text[body..], tag);
         self.malformed |= close.is_none();

@@ -52,6 +52,7 @@ fn what_drivers_ask_while_connecting_is_trivial() {
         Class::Trivial,
         "select 1
         select 1 from dual
+        select 'VARCHAR' as type_name, -9 as data_type union select 'ENUM', 12
         select $$
         select @@version_comment limit 1
         select @@session.auto_increment_increment as auto_increment_increment, @@time_zone tz
