@@ -8,6 +8,10 @@ use bytes::Bytes;
 use crate::sql::{Batch, Dialect, Effect, Priority};
 use crate::workload::{Pattern, Patterns};
 
+/// How much prepared text the EXECUTEs of one packet may stand for. Each is read again, so without
+/// a limit the work would grow with the square of the packet's size.
+pub(super) const MAX_EXECUTED_BYTES: usize = 64 << 20;
+
 /// One statement to be judged.
 #[derive(Clone)]
 pub struct Subject {
@@ -52,6 +56,8 @@ type Named = HashMap<String, Option<Source>>;
 pub struct Reader {
     batch: Batch,
     named: Named,
+    /// The prepared text read so far for the current packet.
+    executed_bytes: usize,
 }
 
 impl Reader {
@@ -64,9 +70,21 @@ impl Reader {
         dialect: Dialect,
         out: &mut Vec<Subject>,
     ) -> Content {
+        self.executed_bytes = 0;
+        self.read_part(patterns, sql, database, dialect, out)
+    }
+
+    fn read_part(
+        &mut self,
+        patterns: &Patterns,
+        sql: &Bytes,
+        database: &str,
+        mut dialect: Dialect,
+        out: &mut Vec<Subject>,
+    ) -> Content {
         self.batch.scan(sql, dialect);
         let statements = self.batch.statements();
-        let content = match statements
+        let mut content = match statements
             .iter()
             .any(|statement| statement.effect == Effect::Wlm)
         {
@@ -77,7 +95,11 @@ impl Reader {
         // The session's own names change only once the server has run the PREPARE.
         let mut newly_named: Option<Named> = None;
         let (mut database, mut count) = (database, 0usize);
-        for statement in statements.iter().filter(|_| content == Content::Sql) {
+        for statement in if content == Content::Sql {
+            statements
+        } else {
+            &[]
+        } {
             count += usize::from(!statement.extra);
             let subject = Subject {
                 pattern: patterns.get(database, statement.hash, self.batch.pattern(statement)),
@@ -89,11 +111,17 @@ impl Reader {
             };
             match &statement.effect {
                 Effect::Use(name) => database = name,
+                Effect::Set(_) => dialect.follow(&statement.effect),
                 Effect::Prepare { .. } => follow(newly_named.get_or_insert_default(), &subject),
                 Effect::Execute { name } => {
                     let known = newly_named.as_ref().and_then(|named| named.get(name));
+                    if self.executed_bytes > MAX_EXECUTED_BYTES || out.len() > Batch::MAX_STATEMENTS
+                    {
+                        content = Content::TooMany;
+                        break;
+                    }
                     if let Some(Some(source)) = known.or_else(|| self.named.get(name))
-                        && source.stand_in_for(&subject, patterns, out)
+                        && source.stand_in_for(&subject, patterns, &mut self.executed_bytes, out)
                     {
                         continue;
                     }
@@ -170,9 +198,21 @@ fn follow(named: &mut Named, subject: &Subject) {
 
 impl Source {
     /// Appends this text's statements in place of the EXECUTE that runs it, if it has any.
-    fn stand_in_for(&self, execute: &Subject, patterns: &Patterns, out: &mut Vec<Subject>) -> bool {
+    fn stand_in_for(
+        &self,
+        execute: &Subject,
+        patterns: &Patterns,
+        executed_bytes: &mut usize,
+        out: &mut Vec<Subject>,
+    ) -> bool {
         let start = out.len();
-        Reader::default().read(patterns, &self.sql, &self.database, self.dialect, out);
+        let mut inner = Reader {
+            executed_bytes: *executed_bytes + self.sql.len(),
+            ..Reader::default()
+        };
+        // A text that is cut short here has several statements, and the server prepares no such text.
+        inner.read_part(patterns, &self.sql, &self.database, self.dialect, out);
+        *executed_bytes = inner.executed_bytes;
         for subject in &mut out[start..] {
             subject.ordinal = execute.ordinal;
             subject.hint = execute.hint.or(subject.hint);

@@ -33,7 +33,7 @@ pub enum Refusal {
     OutOfStatementBytes { limit: usize },
     #[error("a session can keep at most {limit} wlm statements prepared")]
     TooManyPrepared { limit: u32 },
-    #[error("a packet can hold at most {} statements", Batch::MAX_STATEMENTS)]
+    #[error("a packet can hold at most {} statements, and execute {} MiB of prepared ones", Batch::MAX_STATEMENTS, super::reader::MAX_EXECUTED_BYTES >> 20)]
     TooManyStatements,
 }
 
