@@ -30,7 +30,8 @@ lint:
 
 compat:
 	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
-	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat::
+	tests/clients/install.sh $(or $(CARGO_TARGET_DIR),target)/clients
+	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat:: clients::
 
 # Thousands of idle sessions need more descriptors than a shell allows by default.
 bench:

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod clients;
 mod compat;
 mod docs;
 mod durability;
@@ -17,3 +18,4 @@ mod protection;
 mod relay;
 mod rules;
 mod wlm;
+mod wrappers;

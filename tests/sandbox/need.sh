@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # need.sh PROGRAM:PACKAGE...  installs the Debian package of each program that is not on PATH.
+# An absolute path in place of a program stands for a library.
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin${WLM_TEST_MARIADB:+:$WLM_TEST_MARIADB}
 programs=() packages=()
 for pair; do
-  if ! command -v "${pair%:*}" >/dev/null; then
+  if ! command -v "${pair%:*}" >/dev/null && [[ $pair != /* || ! -e ${pair%:*} ]]; then
     programs+=("${pair%:*}")
     packages+=("${pair#*:}")
   fi

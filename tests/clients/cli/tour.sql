@@ -1,0 +1,12 @@
+SHOW TABLES;
+DESCRIBE items;
+SELECT * FROM items ORDER BY id;
+SELECT 1 / 0;
+SELECT * FROM missing;
+CALL overview(2, @total);
+SELECT @total;
+BEGIN;
+LOAD DATA LOCAL INFILE 'kinds.tsv' INTO TABLE kinds;
+SELECT * FROM kinds ORDER BY id;
+ROLLBACK;
+SELECT COUNT(*) FROM kinds;
