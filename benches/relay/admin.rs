@@ -19,7 +19,7 @@ const PATTERNS: &str = "admin/patterns";
 
 const RULE_LIMIT: usize = 10_000;
 /// Just under the limits on connections and on instances of groups.
-const WAITERS: usize = 9_900;
+const WAITERS: usize = 9_800;
 const SELECTORS: usize = 1_000;
 
 pub async fn run(db: &Db, options: &Options) {
