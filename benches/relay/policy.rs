@@ -29,6 +29,8 @@ impl Policy {
         let proxy = db
             .proxy()
             .groups(groups)
+            // With TLS, sysbench checks the certificate against the server's authority.
+            .presenting(&db.server.certificates)
             .args(["--threads", &threads.to_string()])
             .start()
             .await;

@@ -4,13 +4,6 @@ use mysql_async::SslOpts;
 
 use super::*;
 
-fn presenting(certificates: &Certificates) -> String {
-    format!(
-        "[tls]\ncert = {:?}\nkey = {:?}\n",
-        certificates.cert, certificates.key
-    )
-}
-
 async fn the_server_leg_follows_the_client_unless_told_otherwise(db: Db) {
     for (options, always) in [
         ("", None),
@@ -69,7 +62,7 @@ async fn a_client_hello_may_arrive_with_the_tls_request(db: Db) {
 async fn a_verifying_client_accepts_a_configured_certificate_and_no_other(db: Db) {
     let certificates = Certificates::generate();
     let trusting = SslOpts::default().with_root_certs(vec![certificates.ca.clone().into()]);
-    let configured = db.proxy().config(&presenting(&certificates)).start().await;
+    let configured = db.proxy().presenting(&certificates).start().await;
     Conn::new(configured.opts(&db.app).ssl_opts(trusting.clone()))
         .await
         .unwrap();
@@ -130,7 +123,7 @@ async fn before_a_server_without_tls_the_proxy_offers_it_only_with_a_certificate
     );
 
     let certificates = Certificates::generate();
-    let proxy = db.proxy().config(&presenting(&certificates)).start().await;
+    let proxy = db.proxy().presenting(&certificates).start().await;
     assert!(!server_leg_is_encrypted(&mut login(&db.app, true).at(&proxy).await).await);
 
     let proxy = db

@@ -29,7 +29,7 @@
 //! | Set up and inspect as root | `db.run(sql)`, `db.rows(sql)`, `db.value(sql)`, `db.root()`, `db.user(stem)`, `db.user_as(stem, identified)`, `db.unique(stem)` |
 //! | Hold a statement on the server | `db.gate()`, then `gate.sql()`, `gate.reached_by(n)`, `gate.open()`; `db.running(id)` |
 //! | Disturb a private server | `db.server`: `kill()`, `restart()`, `signal("STOP")`, `signal("CONT")` |
-//! | Describe a proxy | `db.proxy()` or `Launch::new(url)`, then `groups(json)`, `config(toml)`, `args([..])`, `env(k, v)`, `backend(url)`, `backend_options("ssl-mode=required")`, `http()`, `under(["prlimit", ..])` |
+//! | Describe a proxy | `db.proxy()` or `Launch::new(url)`, then `groups(json)`, `config(toml)`, `presenting(&certificates)`, `args([..])`, `env(k, v)`, `backend(url)`, `backend_options("ssl-mode=required")`, `http()`, `under(["prlimit", ..])` |
 //! | Run it | `start()`; `fail()` for one that must not start; `subcommand("check")`; `run(binary().args(..))` |
 //! | Drive it | [`Proxy`]: `wlm(text)`, `try_wlm(text)`, `console()`, `get(path)`, `log()`, `logged(text)`, `signal("HUP")`, `exited()`, `kill()`, `stop()`, `restart()`, `write_groups(json)`, `write_config(toml)`, `data_dir()`, `pid()`, `memory("VmRSS")` |
 //! | Connect | `proxy` and `db.direct()` are both an [`Endpoint`]: `connect(&user)`, `try_connect(&user)`, `opts(&user)`, `tls_opts(&user)`, `cli(flavor, &user)`, `tool(flavor, "dump", &user)`, `raw(&user)` |

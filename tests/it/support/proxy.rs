@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
-use super::{Endpoint, Output, Process, Rows, Sql, User, run, scratch, within};
+use super::{Certificates, Endpoint, Output, Process, Rows, Sql, User, run, scratch, within};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_wlm-proxy");
 
@@ -111,6 +111,12 @@ impl Launch {
     pub fn config(self, toml: &str) -> Self {
         let path = self.write("config.toml", toml);
         self.args([OsStr::new("--config"), path.as_ref()])
+    }
+
+    /// A `--config` file that gives the proxy this certificate for its clients.
+    pub fn presenting(self, certificates: &Certificates) -> Self {
+        let Certificates { cert, key, .. } = certificates;
+        self.config(&format!("[tls]\ncert = {cert:?}\nkey = {key:?}\n"))
     }
 
     /// It does not exist before the first start, unless the test makes it.
