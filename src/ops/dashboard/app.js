@@ -43,16 +43,18 @@ function meter(tone, share, ...label) {
 
 // Charts
 
-// Each series is a function of two points of the timeline, the earlier one first.
-const perSecond = (counter) => (a, b) => (b[counter] - a[counter]) / (b.at - a.at);
-const mean = (sum, counter) => (a, b) => (b[sum] - a[sum]) / (b[counter] - a[counter] || 1);
+// Each series is a function of a few seconds of the timeline.
+const growth = (span, counter) => span.at(-1)[counter] - span[0][counter];
+const perSecond = (counter) => (span) => growth(span, counter) / growth(span, "at");
+const mean = (sum, counter) => (span) => growth(span, sum) / (growth(span, counter) || 1);
+const level = (gauge) => (span) => span.slice(1).reduce((sum, point) => sum + point[gauge], 0) / (span.length - 1);
 const CHARTS = [
   { title: "Throughput", show: rate, series: [["statements/s", "blue", perSecond("statements")]] },
-  { title: "Slots and queues", show: count, series: [["running", "blue", (_, b) => b.running], ["queued", "amber", (_, b) => b.queued]] },
+  { title: "Slots and queues", show: rate, series: [["running", "blue", level("running")], ["queued", "amber", level("queued")]] },
   { title: "Mean wait of those that queued", show: duration, series: [["", "amber", mean("wait_ms", "waits")]] },
   { title: "Refusals and cancels", show: rate, series: [["per second", "red", perSecond("refusals")]] },
 ];
-const SMOOTHING = 3;
+const SPAN_SECONDS = 5;
 
 /** The next 1, 2, 3 or 5 times a power of ten. */
 function ceiling(value) {
@@ -66,7 +68,7 @@ function drawChart(chart, timeline) {
   const points = timeline.slice(1).map((point, index) => ({
     x: Math.max(0, 1 - (now - point.at) / (minutes * 60)),
     age: Math.round(now - point.at),
-    values: chart.series.map(([, , value]) => value(timeline[Math.max(0, index + 1 - SMOOTHING)], point)),
+    values: chart.series.map(([, , value]) => value(timeline.slice(Math.max(0, index + 1 - SPAN_SECONDS), index + 2))),
   }));
   const top = ceiling(Math.max(0, ...points.flatMap((point) => point.values)));
 
