@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::contenders::{close_all, idle_sessions};
 use crate::memory::fill_patterns;
-use crate::policy::{Policy, add_rule, add_rules, mixed};
+use crate::policy::Policy;
 use crate::support::{Db, Proxy, eventually};
 use crate::{Options, median, verdict};
 
@@ -17,7 +17,6 @@ const RULES: &str = "admin/rules";
 const QUERIES: &str = "admin/queries-and-groups";
 const PATTERNS: &str = "admin/patterns";
 
-const RULE_LIMIT: usize = 10_000;
 /// Just under the limits on connections and on instances of groups.
 const WAITERS: usize = 9_800;
 const SELECTORS: usize = 1_000;
@@ -43,8 +42,7 @@ pub async fn run(db: &Db, options: &Options) {
 }
 
 async fn rules(db: &Db, options: &Options) {
-    let proxy = Policy::NoRules.start(db, 1).await;
-    add_rules(&proxy, (1..RULE_LIMIT).map(mixed)).await;
+    let proxy = Policy::AlmostFull.start(db, 1).await;
     heading(RULES);
     for text in [
         "wlm list_rule",
@@ -54,9 +52,9 @@ async fn rules(db: &Db, options: &Options) {
     ] {
         time(db, &proxy, options, text, async || {}).await;
     }
-    let add = add_rule("last", "sql regexp ^DELETE.*FROM +ledger");
+    let add = "wlm add_rule name=last action=kill predicate='sql regexp ^DELETE.*FROM +ledger'";
     let undo = async || drop(proxy.wlm("wlm delete_rule name=last").await);
-    let milliseconds = time(db, &proxy, options, &add, undo).await;
+    let milliseconds = time(db, &proxy, options, add, undo).await;
     println!(
         "  => adding the last rule takes {milliseconds:.1} ms; {}",
         verdict(milliseconds, 100.0)

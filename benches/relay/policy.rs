@@ -1,10 +1,17 @@
 //! The groups and rules that the proxy runs with. No rule matches the benchmarks' statements.
 
+use std::path::Path;
+
 use serde_json::json;
+use wlm_proxy::rules::{Action, Predicate, Rule};
+use wlm_proxy::store::Store;
+use wlm_proxy::telemetry::{Event, EventKind};
 
 use crate::support::{Db, Proxy};
 
 const MANY: usize = 1_000;
+const RULE_LIMIT: usize = 10_000;
+const EVENT_LIMIT: usize = 1_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Policy {
@@ -13,6 +20,8 @@ pub enum Policy {
     NoRules,
     Regexes,
     Mixed,
+    /// Room for just one more rule.
+    AlmostFull,
     /// As `Everyday`, with four slots.
     Contended,
 }
@@ -20,32 +29,41 @@ pub enum Policy {
 impl Policy {
     pub async fn start(self, db: &Db, threads: u32) -> Proxy {
         let slots = if self == Self::Contended { 4 } else { 1_000 };
-        let group = |name: &str, children| json!({"name": name, "hardConcurrencyLimit": slots, "maxQueued": 1_000, "subGroups": children});
+        let group = |name: &str, children| {
+            json!({
+                "name": name,
+                "hardConcurrencyLimit": slots,
+                "maxQueued": 1_000,
+                "subGroups": children,
+            })
+        };
         let users = group("users", json!([group("${USER}", json!(null))]));
         let groups = json!({
             "rootGroups": [group("all", json!([group("reports", json!(null)), users]))],
             "selectors": [{"user": "bi.*", "group": "all.reports"}, {"group": "all.users.${USER}"}],
         });
-        let proxy = db
+        let launch = db
             .proxy()
             .groups(groups)
             // With TLS, sysbench checks the certificate against the server's authority.
             .presenting(&db.server.certificates)
-            .args(["--threads", &threads.to_string()])
-            .start()
-            .await;
-        match self {
-            Self::NoRules => {}
-            Self::Everyday | Self::Contended => add_rules(&proxy, (0..10).map(mixed)).await,
-            Self::Mixed => add_rules(&proxy, (0..MANY).map(mixed)).await,
-            Self::Regexes => {
-                add_rules(
-                    &proxy,
-                    self.regexes().map(|regex| format!("sql regexp {regex}")),
-                )
-                .await;
-            }
-        }
+            .args(["--threads", &threads.to_string()]);
+        let predicates = match self {
+            Self::NoRules => Vec::new(),
+            Self::Everyday | Self::Contended => (0..10).map(mixed).collect(),
+            Self::Mixed => (0..MANY).map(mixed).collect(),
+            Self::AlmostFull => (1..RULE_LIMIT).map(mixed).collect(),
+            Self::Regexes => self
+                .regexes()
+                .map(|it| format!("sql regexp {it}"))
+                .collect(),
+        };
+        store(&launch.data_dir(), &predicates);
+        let proxy = launch.start().await;
+        assert_eq!(
+            proxy.wlm("wlm list_rule_stat").await.len(),
+            predicates.len()
+        );
         proxy
     }
 
@@ -59,7 +77,7 @@ fn regex(n: usize) -> String {
     format!("^SELECT.*FROM +archive_{n} +WHERE")
 }
 
-pub fn mixed(n: usize) -> String {
+fn mixed(n: usize) -> String {
     match n % 10 {
         0 => format!("user=user{n}"),
         1 => format!("table=table{n} && query_task_type=select"),
@@ -76,12 +94,23 @@ pub fn mixed(n: usize) -> String {
     }
 }
 
-pub fn add_rule(name: &str, predicate: &str) -> String {
-    format!("wlm add_rule name={name} action=kill predicate='{predicate}';")
-}
-
-pub async fn add_rules(proxy: &Proxy, predicates: impl Iterator<Item = String>) {
-    for (n, predicate) in predicates.enumerate() {
-        proxy.wlm(&add_rule(&format!("rule{n}"), &predicate)).await;
+/// Leaves what `wlm add_rule` would, in one commit instead of thousands.
+fn store(data_dir: &Path, predicates: &[String]) {
+    let store = Store::open(data_dir).unwrap();
+    let empty = store.load().unwrap();
+    let mut saved = empty.clone();
+    for (id, predicate) in (1..).zip(predicates) {
+        let predicate = Predicate::parse(predicate).unwrap();
+        saved.rules.insert(
+            id,
+            Rule::new(id, &format!("rule{id}"), predicate, Action::Kill).into(),
+        );
+        saved.last_rule_id = id;
     }
+    let change = Event::new(EventKind::Changed, "insert the benchmark's rules");
+    store.commit(&empty, &saved, &change).unwrap();
+    let refusal = Event::new(EventKind::Refused, "killed by rule 'rule1'");
+    store
+        .save_events(&vec![refusal; predicates.len().min(EVENT_LIMIT)])
+        .unwrap();
 }
