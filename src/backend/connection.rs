@@ -4,10 +4,12 @@
 //! certificate checks, pinned key and PROXY header.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
+use super::server::Unanswered;
 use super::{Error, Server, Stream, password};
 use crate::config::SslMode;
 use crate::wire::frame::{self, Head};
@@ -27,6 +29,7 @@ pub(super) type Row = Vec<String>;
 pub(super) struct Connection {
     stream: BufReader<Stream>,
     sequence: u8,
+    unanswered: Unanswered,
     /// Bytes that the current reply may still take.
     allowance: usize,
     /// As the greeting gave it.
@@ -40,6 +43,7 @@ impl Connection {
         let mut this = Self {
             stream: BufReader::new(stream),
             sequence: 0,
+            unanswered: server.unanswered.clone(),
             allowance: MAX_REPLY,
             version: String::new(),
             address,
@@ -186,7 +190,11 @@ impl Connection {
     /// The next packet, unless it is an error.
     async fn read(&mut self) -> Result<Vec<u8>, Error> {
         let mut head = [0; frame::HEAD];
-        self.stream.read_exact(&mut head).await?;
+        // A read that is dropped by a timeout leaves this set.
+        self.unanswered.lock().get_or_insert_with(Instant::now);
+        let read = self.stream.read_exact(&mut head).await;
+        *self.unanswered.lock() = None;
+        read?;
         let head = Head::parse(&head).ok_or(Malformed("frame"))?;
         let left = self.allowance.checked_sub(frame::HEAD + head.length);
         self.allowance = left.ok_or(Malformed("reply: it is too long"))?;

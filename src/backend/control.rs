@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use tokio::sync::Mutex;
 
+use super::connection::Connection;
 use super::facts::Run;
 use super::lane::Lane;
 use super::{Error, MissingGrant, Need, Sample, Server, ServerFacts, within};
@@ -65,6 +66,11 @@ impl Control {
     /// The last that were read, or none if the server has never been reached.
     pub fn facts(&self) -> Option<Arc<ServerFacts>> {
         self.facts.load_full()
+    }
+
+    /// Since when the server has owed an answer or a greeting, and sent neither connection anything.
+    pub fn unanswered_since(&self) -> Option<Instant> {
+        *self.server.unanswered.lock()
     }
 
     pub fn health(&self) -> Health {
@@ -154,6 +160,13 @@ impl Control {
             samples
         })
         .await
+    }
+
+    /// Logs in and out once, which makes the server forget the bad handshakes of this host.
+    pub async fn clear_connect_errors(&self) {
+        if let Ok(connection) = within(PATIENCE, Connection::open(&self.server)).await {
+            connection.close().await;
+        }
     }
 
     /// Logs out.

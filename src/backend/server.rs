@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use ppp::v2;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
@@ -51,7 +52,13 @@ impl SetupError {
     }
 }
 
-pub struct Server(ArcSwap<Setup>);
+pub struct Server {
+    setup: ArcSwap<Setup>,
+    pub(super) unanswered: Unanswered,
+}
+
+/// Since when the control connections have been waiting for the server to send anything.
+pub(super) type Unanswered = Arc<Mutex<Option<Instant>>>;
 
 struct Setup {
     backend: Arc<Backend>,
@@ -82,12 +89,15 @@ impl Setup {
 impl Server {
     /// Reads the files that the backend URL names, and connects to nothing.
     pub fn new(backend: &Backend) -> Result<Self, SetupError> {
-        Ok(Self(ArcSwap::from_pointee(Setup::read(backend.clone())?)))
+        Ok(Self {
+            setup: ArcSwap::from_pointee(Setup::read(backend.clone())?),
+            unanswered: Unanswered::default(),
+        })
     }
 
     /// Takes up a rotated password, CA or key, for the connections that are made from now on.
     pub fn reload(&self, backend: &Backend) -> Result<(), SetupError> {
-        self.0.store(Arc::new(Setup::read(backend.clone())?));
+        self.setup.store(Arc::new(Setup::read(backend.clone())?));
         Ok(())
     }
 
@@ -103,7 +113,7 @@ impl Server {
 
     /// Runs the TLS handshake, once the request for it has been sent.
     pub async fn encrypt(&self, stream: Stream) -> io::Result<Stream> {
-        let setup = self.0.load_full();
+        let setup = self.setup.load_full();
         let host = match &setup.backend.endpoint {
             Endpoint::Tcp { host, .. } => host.clone(),
             Endpoint::Socket(_) => "localhost".into(),
@@ -113,24 +123,24 @@ impl Server {
     }
 
     pub fn ssl_mode(&self) -> SslMode {
-        self.0.load().backend.ssl_mode
+        self.setup.load().backend.ssl_mode
     }
 
     pub fn is_socket(&self) -> bool {
-        matches!(self.0.load().backend.endpoint, Endpoint::Socket(_))
+        matches!(self.setup.load().backend.endpoint, Endpoint::Socket(_))
     }
 
     pub fn sends_proxy_header(&self) -> bool {
-        self.0.load().backend.send_proxy_header
+        self.setup.load().backend.send_proxy_header
     }
 
     /// The server's pinned RSA key, in PEM.
     pub fn public_key(&self) -> Option<Vec<u8>> {
-        self.0.load().public_key.clone()
+        self.setup.load().public_key.clone()
     }
 
     pub(super) fn backend(&self) -> Arc<Backend> {
-        self.0.load().backend.clone()
+        self.setup.load().backend.clone()
     }
 
     /// Connects on the proxy's own behalf, and says which address answered.

@@ -34,6 +34,9 @@ pub struct Limits {
     /// How long the server may take to acknowledge a cancel.
     #[serde(deserialize_with = "timeout")]
     pub cancel_wait: Duration,
+    /// How long the server may answer nobody before its sessions are closed.
+    #[serde(deserialize_with = "timeout")]
+    pub server_silence: Duration,
     /// The wait in a queue whose group sets no limit of its own.
     #[serde(deserialize_with = "timeout")]
     pub queue_time: Duration,
@@ -64,6 +67,7 @@ impl Default for Limits {
             reply_buffer: 256 << 10,
             client_stall: Duration::from_secs(60),
             cancel_wait: Duration::from_secs(5),
+            server_silence: Duration::from_secs(60),
             queue_time: Duration::from_secs(300),
             pattern_history: 64 << 20,
             group_instances: 10_000,

@@ -105,7 +105,8 @@ impl Settings {
             log_format,
             log_level,
             limits.pattern_history,
-            limits.cancel_wait
+            limits.cancel_wait,
+            limits.server_silence
         );
         if same_account {
             self.backend.password = password;
