@@ -1,10 +1,11 @@
 //! Stops live statements: a waiter by waking its session, a running one through the server.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::seat::{Cancel, Seat, State};
-use super::{Admission, Gate, Refusal, Subject};
+use super::{Admission, Gate, Refusal, Severance, Stopped, Subject};
 use crate::sql::Effect;
 use crate::telemetry::EventKind;
 
@@ -47,7 +48,9 @@ impl Admission {
                 state.cancel = Cancel::InFlight;
             }
             if let Err(error) = self.control.cancel(seat.connection_id, seat.opened).await {
-                lost |= error.may_still_land();
+                if error.may_still_land() && !std::mem::replace(&mut lost, true) {
+                    give_up_read(&mut seat.state.lock(), serial);
+                }
                 tracing::warn!(id = seat.connection_id, %error, "cannot cancel a statement");
             }
             seat.state.lock().cancel = if lost { Cancel::Lost } else { Cancel::None };
@@ -55,6 +58,17 @@ impl Admission {
             tokio::time::sleep(pause).await;
             pause = LAST_RETRY.min(pause * 2);
         }
+    }
+}
+
+/// A write is waited for, since it may yet be reported as done.
+fn give_up_read(state: &mut State, serial: u64) {
+    let stop = state.still(serial).filter(|live| live.read_only);
+    if let Some((refusal, _)) = stop.and_then(|live| live.stop.clone()) {
+        state.sever(Severance::CancelLost(Stopped {
+            refusal,
+            read_only: true,
+        }));
     }
 }
 
@@ -89,38 +103,36 @@ impl Victims {
 }
 
 impl Gate {
-    /// Noted before the KILL is forwarded, so that it cannot hit a later statement.
+    /// Noted before the KILL is forwarded, so that it cannot hit a later statement. Only the KILLs
+    /// that open a packet count: behind other SQL, an OK is no proof that the server allowed one.
     pub fn queued_victims(&self, subjects: &[Subject]) -> Victims {
-        let mut victims = Victims::default();
+        if !matches!(subjects.first(), Some(first) if matches!(first.effect, Effect::Kill { .. })) {
+            return Victims::default();
+        }
+        let mut ordinals = HashMap::new();
         for subject in subjects {
-            let Effect::Kill {
-                id,
-                query_only: true,
-            } = subject.effect
-            else {
-                continue;
+            let Effect::Kill { id, query_only } = subject.effect else {
+                break;
             };
-            for seat in self.admission.busy_seats() {
-                if u64::from(seat.connection_id) != id {
-                    continue;
-                }
-                let waiter = seat
-                    .state
-                    .lock()
-                    .live
-                    .as_ref()
-                    .filter(|live| live.started.is_none())
-                    .map(|live| live.serial);
-                let admission = Arc::clone(&self.admission);
-                victims.0.extend(waiter.map(|serial| Victim {
-                    admission,
-                    seat,
-                    serial,
-                    ordinal: subject.ordinal,
-                }));
+            if query_only {
+                ordinals.entry(id).or_insert(subject.ordinal);
             }
         }
-        victims
+        let victim = |seat: Arc<Seat>| {
+            let ordinal = *ordinals.get(&seat.connection_id.into())?;
+            let state = seat.state.lock();
+            let live = state.live.as_ref()?;
+            let serial = live.started.is_none().then_some(live.serial)?;
+            drop(state);
+            Some(Victim {
+                admission: Arc::clone(&self.admission),
+                seat,
+                serial,
+                ordinal,
+            })
+        };
+        let seats = self.admission.busy_seats().into_iter();
+        Victims(seats.filter_map(victim).collect())
     }
 
     /// The client has gone. Cancels its statement if that is a read, and says whether it was.

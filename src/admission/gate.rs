@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
+use super::bulk::{self, BULKY};
 use super::part::{Part, Terms, Text};
 use super::protection::Streak;
-use super::seat::{Kept, Live, Seat, State};
+use super::seat::{Kept, Live, Review, Seat, State};
 use super::{Admission, Policy, Refusal, Stopped, Subject};
 use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
 use crate::rules::{Memo, Stage};
@@ -164,6 +165,10 @@ impl Gate {
             read_only: ask.subjects.iter().all(reads),
             in_transaction: ask.in_transaction,
             meter: Default::default(),
+            review: match bulk::effort(ask.subjects) > BULKY {
+                true => Review::Aside,
+                false => Review::Inline,
+            },
             stop: None,
         });
         let decision = match arrival {
@@ -297,6 +302,9 @@ impl Gate {
     pub fn progress(&self, rows: u64, bytes: u64) {
         self.seat.rows.store(rows, Relaxed);
         self.seat.bytes.store(bytes, Relaxed);
+        if bytes > 0 {
+            self.admission.note_heard();
+        }
     }
 
     /// The server has stopped. With `keep_slot` the session holds locks, and keeps its slot for its

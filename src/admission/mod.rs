@@ -4,15 +4,18 @@
 //! must see of them stands in the session's seat, which the watchdog, the sampler and `wlm` visit.
 //! A seat's lock is taken before the scheduler's, and never together with another seat's.
 
+mod bulk;
 mod cancel;
 mod gate;
 mod journal;
 mod lanes;
+mod named;
 mod part;
 mod protection;
 mod reader;
 mod refusal;
 mod seat;
+mod severance;
 mod slots;
 mod usage;
 mod view;
@@ -20,14 +23,16 @@ mod watchdog;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 
+pub use bulk::{effort, weight, without_stalling};
 pub use gate::{Ask, Decision, Gate, Mark};
 pub use reader::{Content, Prepared, Reader, Subject};
 pub use refusal::{Refusal, Stopped};
+pub use severance::Severance;
 pub use view::{Explanation, LiveState, LiveStatement};
 
 use self::journal::Journal;
@@ -59,6 +64,9 @@ pub struct Admission {
     seats: DashMap<u64, Arc<Seat>>,
     next_seat: AtomicU64,
     closing: AtomicBool,
+    /// Set while the control connections wait for the server, and cleared by any session's reply.
+    unheard: AtomicBool,
+    server_silence: Duration,
     control: Arc<Control>,
     journal: Journal,
 }
@@ -74,6 +82,8 @@ impl Admission {
             seats: DashMap::new(),
             next_seat: AtomicU64::new(0),
             closing: AtomicBool::new(false),
+            unheard: AtomicBool::new(false),
+            server_silence: limits.server_silence,
             control,
             journal: Journal::new(telemetry),
         })
@@ -85,7 +95,8 @@ impl Admission {
             self.slots.keep_time(),
             self.watch(),
             self.sample(),
-            self.protect()
+            self.protect(),
+            self.mind_silence()
         );
     }
 

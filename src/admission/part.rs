@@ -103,6 +103,16 @@ impl Part {
         self.handling.lane.as_ref().unwrap_or(&self.route)
     }
 
+    /// Where firings are noted. Those of a pause are only counted, and must not use up the rules.
+    pub fn memory(&mut self, paused: bool) -> &mut Fired {
+        match paused {
+            true => self
+                .counted
+                .get_or_insert_with(|| Box::new(self.fired.clone())),
+            false => &mut self.fired,
+        }
+    }
+
     pub fn is_work(&self) -> bool {
         self.text.pattern.shape().class == Class::Work
     }

@@ -1,16 +1,19 @@
 //! Turns a packet of SQL into the statements that it would really run.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::sql::{Batch, Dialect, Effect, Priority};
+use super::bulk::without_stalling;
+use super::named::Names;
+use crate::sql::{Batch, Class, Dialect, Effect, Kind, Priority, Statement};
 use crate::workload::{Pattern, Patterns};
 
-/// How much prepared text the EXECUTEs of one packet may stand for. Each is read again, so without
-/// a limit the work would grow with the square of the packet's size.
+/// How much prepared text the EXECUTEs of one packet may stand for. Rules search each anew, so
+/// without a limit the work would grow with the square of the packet's size.
 pub(super) const MAX_EXECUTED_BYTES: usize = 64 << 20;
+/// No server takes a name of more bytes than this.
+pub(super) const MAX_NAME: usize = 256;
 
 /// One statement to be judged.
 #[derive(Clone)]
@@ -25,11 +28,10 @@ pub struct Subject {
 }
 
 /// A statement's text, with the database and dialect in which the server read it.
-#[derive(Clone)]
-struct Source {
-    sql: Bytes,
-    database: Box<str>,
-    dialect: Dialect,
+pub(super) struct Source {
+    pub sql: Bytes,
+    pub database: Box<str>,
+    pub dialect: Dialect,
 }
 
 /// What a packet's text turned out to be.
@@ -48,16 +50,51 @@ pub struct Prepared {
     subjects: Box<[Subject]>,
 }
 
-/// `None` for a name whose text the server computed.
-type Named = HashMap<String, Option<Source>>;
-
 /// One session's scratch space, and what it has prepared by name.
 #[derive(Default)]
 pub struct Reader {
     batch: Batch,
-    named: Named,
-    /// The prepared text read so far for the current packet.
-    executed_bytes: usize,
+    names: Names,
+}
+
+impl Subject {
+    pub(super) fn new(
+        batch: &Batch,
+        statement: &Statement,
+        patterns: &Patterns,
+        sql: &Bytes,
+        database: &str,
+        dialect: Dialect,
+    ) -> Self {
+        Self {
+            pattern: patterns.get(database, statement.hash, batch.pattern(statement)),
+            sql: sql.slice(statement.span.clone()),
+            dialect,
+            hint: statement.priority,
+            effect: statement.effect.clone(),
+            ordinal: 0,
+        }
+    }
+
+    /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
+    pub fn is_routine(&self) -> bool {
+        const BLOCKS: [&str; 7] = [
+            "BEGIN ", "IF ", "CASE ", "LOOP ", "WHILE ", "REPEAT ", "FOR ",
+        ];
+        match self.pattern.shape() {
+            shape if shape.kind == Kind::Call => true,
+            shape if shape.read_only || shape.class != Class::Work => false,
+            _ => {
+                let text = self.pattern.text();
+                BLOCKS.iter().any(|word| text.starts_with(word))
+            }
+        }
+    }
+
+    /// It runs statements that the proxy does not see.
+    pub(super) fn is_program(&self) -> bool {
+        self.is_routine() || self.pattern.text().starts_with("EXECUTE ")
+    }
 }
 
 impl Reader {
@@ -70,11 +107,12 @@ impl Reader {
         dialect: Dialect,
         out: &mut Vec<Subject>,
     ) -> Content {
-        self.executed_bytes = 0;
-        self.read_part(patterns, sql, database, dialect, out)
+        without_stalling(sql.len(), || {
+            self.read_here(patterns, sql, database, dialect, out)
+        })
     }
 
-    fn read_part(
+    fn read_here(
         &mut self,
         patterns: &Patterns,
         sql: &Bytes,
@@ -93,50 +131,55 @@ impl Reader {
             false => Content::Sql,
         };
         // The session's own names change only once the server has run the PREPARE.
-        let mut newly_named: Option<Named> = None;
+        let mut new_names: Option<Names> = None;
+        let (mut after_program, mut executed) = (false, 0);
         let (mut database, mut count) = (database, 0usize);
-        for statement in if content == Content::Sql {
-            statements
-        } else {
-            &[]
-        } {
+        for statement in statements {
+            if content != Content::Sql {
+                break;
+            }
             count += usize::from(!statement.extra);
             let subject = Subject {
-                pattern: patterns.get(database, statement.hash, self.batch.pattern(statement)),
-                sql: sql.slice(statement.span.clone()),
-                dialect,
-                hint: statement.priority,
-                effect: statement.effect.clone(),
                 ordinal: count.saturating_sub(1),
+                ..Subject::new(&self.batch, statement, patterns, sql, database, dialect)
             };
+            let start = out.len();
+            let mut is_replaced = false;
             match &statement.effect {
-                Effect::Use(name) => database = name,
+                Effect::Use(name) if name.len() <= MAX_NAME => database = name,
                 Effect::Set(_) => dialect.follow(&statement.effect),
-                Effect::Prepare { .. } => follow(newly_named.get_or_insert_default(), &subject),
+                Effect::Execute { .. } if executed > MAX_EXECUTED_BYTES => {
+                    content = Content::TooMany
+                }
+                Effect::Prepare { .. } => new_names.get_or_insert_default().follow(&subject, true),
                 Effect::Execute { name } => {
-                    let known = newly_named.as_ref().and_then(|named| named.get(name));
-                    if self.executed_bytes > MAX_EXECUTED_BYTES || out.len() > Batch::MAX_STATEMENTS
-                    {
-                        content = Content::TooMany;
-                        break;
-                    }
-                    if let Some(Some(source)) = known.or_else(|| self.named.get(name))
-                        && source.stand_in_for(&subject, patterns, &mut self.executed_bytes, out)
-                    {
-                        continue;
+                    let new = new_names.as_mut().and_then(|names| names.get(name));
+                    if let Some((entry, is_sure)) = new.or_else(|| self.names.get(name)) {
+                        // In doubt, the EXECUTE is judged too: as work, of an unknown kind.
+                        let is_known = entry.stand_in_for(&subject, patterns, out);
+                        executed += out[start..].iter().map(|it| it.sql.len()).sum::<usize>();
+                        is_replaced = is_known && is_sure && !after_program;
                     }
                 }
                 _ => {}
             }
-            out.push(subject);
+            if !is_replaced {
+                out.push(subject);
+            }
+            after_program |= statements.len() > 1 && out[start].is_program();
         }
         self.batch.trim();
         content
     }
 
-    /// Takes in a statement that has succeeded.
-    pub fn follow(&mut self, subject: &Subject) {
-        follow(&mut self.named, subject);
+    /// Takes in a statement that the server has started.
+    pub fn follow(&mut self, subject: &Subject, succeeded: bool) {
+        self.names.follow(subject, succeeded);
+    }
+
+    /// The bytes kept of statements that were prepared by name.
+    pub fn weight(&self) -> usize {
+        self.names.weight()
     }
 
     /// Fails with what the text is, if not SQL.
@@ -181,49 +224,10 @@ impl Reader {
     }
 }
 
-fn follow(named: &mut Named, subject: &Subject) {
-    match &subject.effect {
-        Effect::Prepare { name, sql } => {
-            let source = sql.as_deref().map(|sql| Source {
-                sql: Bytes::copy_from_slice(sql),
-                database: subject.pattern.database().into(),
-                dialect: subject.dialect,
-            });
-            named.insert(name.clone(), source);
-        }
-        Effect::Deallocate { name } => drop(named.remove(name)),
-        _ => {}
-    }
-}
-
-impl Source {
-    /// Appends this text's statements in place of the EXECUTE that runs it, if it has any.
-    fn stand_in_for(
-        &self,
-        execute: &Subject,
-        patterns: &Patterns,
-        executed_bytes: &mut usize,
-        out: &mut Vec<Subject>,
-    ) -> bool {
-        let start = out.len();
-        let mut inner = Reader {
-            executed_bytes: *executed_bytes + self.sql.len(),
-            ..Reader::default()
-        };
-        // A text that is cut short here has several statements, and the server prepares no such text.
-        inner.read_part(patterns, &self.sql, &self.database, self.dialect, out);
-        *executed_bytes = inner.executed_bytes;
-        for subject in &mut out[start..] {
-            subject.ordinal = execute.ordinal;
-            subject.hint = execute.hint.or(subject.hint);
-        }
-        out.len() > start
-    }
-}
-
 impl Prepared {
-    pub fn size(&self) -> usize {
-        self.source.sql.len()
+    /// The bytes that it takes beside its text.
+    pub fn weight(&self) -> usize {
+        super::weight(&self.subjects)
     }
 
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {

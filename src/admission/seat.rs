@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
-use super::Refusal;
 use super::part::{Part, Terms};
 use super::usage::Meter;
+use super::{Refusal, Severance};
 use crate::groups::{Route, Ticket};
 use crate::workload::{Client, Progress};
 
@@ -34,6 +34,7 @@ pub(super) struct State {
     pub parts: Vec<Part>,
     pub kept: Option<Kept>,
     pub cancel: Cancel,
+    pub severer: Option<oneshot::Sender<Severance>>,
 }
 
 /// A packet of statements that waits or runs.
@@ -49,8 +50,18 @@ pub(super) struct Live {
     pub read_only: bool,
     pub in_transaction: bool,
     pub meter: Meter,
+    pub review: Review,
     /// Why it must not run, or not go on, and which of the parts is the cause.
     pub stop: Option<(Box<Refusal>, usize)>,
+}
+
+/// Where the watchdog judges a live statement.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Review {
+    Inline,
+    /// On a thread of its own, because it is bulky.
+    Aside,
+    UnderWay,
 }
 
 /// The slot that a lock holder keeps between its statements.

@@ -3,12 +3,30 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 #[derive(Default)]
 pub struct Budget(Arc<AtomicUsize>);
 
 pub struct Share {
     total: Arc<AtomicUsize>,
     amount: usize,
+}
+
+/// A packet of tiny statements takes a hundred times its size to read, and that can be counted
+/// only afterwards. So only a few large packets are read at once.
+pub struct Turns(Arc<Semaphore>);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(4)))
+    }
+}
+
+impl Turns {
+    pub async fn take(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.0).acquire_owned().await.ok()
+    }
 }
 
 impl Budget {
@@ -21,17 +39,19 @@ impl Budget {
 
     pub fn take_one(&self, limit: usize) -> Option<Share> {
         let mut share = self.empty_share();
-        share.grow(1, limit).then_some(share)
+        share.resize(1, limit).then_some(share)
     }
 }
 
 impl Share {
-    /// Takes nothing if all shares together would pass `limit`.
-    pub fn grow(&mut self, amount: usize, limit: usize) -> bool {
-        let within = |total: usize| total.checked_add(amount).filter(|&total| total <= limit);
-        let granted = self.total.fetch_update(Relaxed, Relaxed, within).is_ok();
+    /// Changes nothing if it would grow, and all shares together would then pass `limit`.
+    pub fn resize(&mut self, amount: usize, limit: usize) -> bool {
+        let before = self.amount;
+        let fits = |total: &usize| amount < before || *total <= limit;
+        let next = |total: usize| (total - before).checked_add(amount).filter(fits);
+        let granted = amount == before || self.total.fetch_update(Relaxed, Relaxed, next).is_ok();
         if granted {
-            self.amount += amount;
+            self.amount = amount;
         }
         granted
     }

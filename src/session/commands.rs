@@ -22,7 +22,10 @@ impl Session {
             }
             match command {
                 Ok(Command::Query(sql)) => {
-                    self.load_query(&request, sql).run(self, &request).await?
+                    let turn = self.turn_to_read(sql).await;
+                    let loaded = self.load_query(&request, sql);
+                    drop(turn);
+                    loaded.run(self, &request).await?;
                 }
                 Ok(Command::Execute { id, cursor }) => {
                     self.load_prepared(id, cursor).run(self, &request).await?;
@@ -31,6 +34,8 @@ impl Session {
                 Ok(command) => Box::pin(self.control(command, &request)).await?,
                 Err(malformed) => Box::pin(self.refuse_malformed(malformed)).await?,
             }
+            // This only gives back: whatever the command added was counted before it ran.
+            let _ = self.hold(0);
         }
         self.legs.quit().await;
         Ok(())

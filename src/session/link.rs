@@ -54,15 +54,20 @@ impl Link {
     }
 
     /// Waits for the next bytes of something that the peer has begun to send.
-    async fn fill_in_time(&mut self) -> Result<(), Fault> {
+    pub async fn fill_in_time(&mut self) -> Result<(), Fault> {
         in_time(self.party, self.patience, self.fill()).await
     }
 
     /// Takes the head of the next frame.
     pub async fn read_head(&mut self) -> Result<Head, Fault> {
+        // Gathered here, so that half a head does not pin a whole inbox.
+        let (mut head, mut have) = ([0; HEAD], 0);
         loop {
-            if let Some(head) = Head::parse(self.pending()) {
-                self.consume(HEAD);
+            let more = self.pending().len().min(HEAD - have);
+            head[have..have + more].copy_from_slice(&self.pending()[..more]);
+            self.consume(more);
+            have += more;
+            if let Some(head) = Head::parse(&head[..have]) {
                 return Ok(head);
             }
             self.fill_in_time().await?;

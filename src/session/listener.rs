@@ -15,11 +15,10 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
+use super::door::Door;
 use super::{Shared, serve};
 
 const BACKLOG: i32 = 4096;
-/// After a failed accept, which nearly always means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Finds a client whose host has vanished in about two minutes.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
@@ -82,7 +81,7 @@ impl Listener {
             let _context = first.enter();
             TcpListener::from_std(socket)?
         };
-        let accepting = first.spawn(accept(socket, workers.clone(), Arc::new(shared)));
+        let accepting = first.spawn(accept(Door::new(socket), workers.clone(), Arc::new(shared)));
         Ok(Self {
             address,
             accepting,
@@ -109,16 +108,9 @@ impl Listener {
     }
 }
 
-async fn accept(listener: TcpListener, workers: Vec<Worker>, shared: Arc<Shared>) {
+async fn accept(mut door: Door, workers: Vec<Worker>, shared: Arc<Shared>) {
     loop {
-        let (socket, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
+        let (socket, peer) = door.accept().await;
         let least_busy = workers
             .iter()
             .enumerate()

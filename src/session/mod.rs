@@ -6,6 +6,7 @@
 mod budget;
 mod certificate;
 mod commands;
+mod door;
 mod fault;
 mod inbox;
 mod legs;
@@ -17,6 +18,7 @@ mod prepared;
 mod queue;
 mod relay;
 mod request;
+mod severed;
 mod state;
 mod statement;
 
@@ -29,7 +31,7 @@ use tokio::net::TcpStream;
 pub use certificate::Certificate;
 pub use listener::Listener;
 
-use self::budget::Budget;
+use self::budget::{Budget, Share, Turns};
 use self::fault::{Fault, Party};
 use self::legs::Legs;
 use self::login::PasswordKey;
@@ -64,6 +66,7 @@ pub struct Resources {
     connections: Budget,
     logins: Budget,
     statement_bytes: Budget,
+    bulk_reading: Turns,
     password_key: PasswordKey,
 }
 
@@ -79,6 +82,8 @@ struct Session {
     statements: Statements,
     /// The statements of the command in hand.
     subjects: Vec<Subject>,
+    /// Of the statement bytes, what the session keeps beside its request.
+    held: Share,
 }
 
 /// Serves one connection to its end.
@@ -90,7 +95,7 @@ async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
         else {
             return Ok(());
         };
-        session.run().await
+        session.run_until_severed().await
     };
     let fault: Option<Fault> = ended.await.err();
     match &fault {

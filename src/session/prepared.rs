@@ -7,8 +7,8 @@ use opensrv_mysql::ErrorKind;
 
 use super::Session;
 use super::fault::Fault;
-use super::request::Request;
-use super::statement::{Loaded, without_stalling};
+use super::request::{Request, SMALL};
+use super::statement::Loaded;
 use crate::admission::{Content, Prepared, Refusal};
 use crate::sql::{Effect, Flavor};
 use crate::wire::answer::Encoding;
@@ -23,6 +23,8 @@ pub struct Statements {
     known: HashMap<StatementId, Entry>,
     /// What [`StatementId::LAST`] stands for; nothing after a prepare that failed.
     last: Option<StatementId>,
+    /// Of the proxy's own statements. The server limits the others.
+    weight: usize,
 }
 
 struct Entry {
@@ -31,6 +33,7 @@ struct Entry {
     has_long_data: bool,
     /// A chunk was refused, so the next execute must be too.
     spoiled: Option<Box<Refusal>>,
+    weight: usize,
 }
 
 enum Body {
@@ -43,6 +46,10 @@ fn is_own(id: StatementId) -> bool {
 }
 
 impl Statements {
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
     fn resolve(&self, id: StatementId) -> StatementId {
         if id == StatementId::LAST {
             self.last.unwrap_or(id)
@@ -77,22 +84,37 @@ impl Statements {
 impl Session {
     pub(super) async fn prepare(&mut self, request: &Request, sql: &[u8]) -> Result<(), Fault> {
         self.statements.forget_last();
+        let turn = self.turn_to_read(sql).await;
         let (sql, state) = (request.keep(sql), &self.state);
         let patterns = self.shared.admission.patterns();
-        let prepared = without_stalling(sql.len(), || {
-            self.reader
-                .prepare(patterns, sql.clone(), &state.database, state.dialect)
-        });
+        let prepared = self
+            .reader
+            .prepare(patterns, sql.clone(), &state.database, state.dialect);
         let prepared = match prepared {
-            Err(Content::TooMany) => return self.refuse(&Refusal::TooManyStatements).await,
-            prepared => prepared.ok(),
+            Err(Content::TooMany) => Err(Refusal::TooManyStatements),
+            prepared => Ok(prepared.ok()),
+        };
+        let is_ours = |prepared: &Prepared| {
+            let mut effects = prepared.effects();
+            effects.any(|effect| matches!(effect, Effect::SetPriority(_)))
+        };
+        let weighed = prepared.and_then(|prepared| {
+            // A large text is counted with its request.
+            let text = if sql.len() < SMALL { sql.len() } else { 0 };
+            let weight = text + prepared.as_ref().map_or(0, Prepared::weight);
+            let is_small = weight <= SMALL && prepared.as_ref().is_some_and(|it| !is_ours(it));
+            if !is_small {
+                self.hold(weight)?;
+            }
+            Ok((prepared, weight))
+        });
+        drop(turn);
+        let (prepared, weight) = match weighed {
+            Ok(weighed) => weighed,
+            Err(refusal) => return self.refuse(&refusal).await,
         };
         let (id, body) = match prepared {
-            Some(prepared)
-                if !prepared
-                    .effects()
-                    .any(|effect| matches!(effect, Effect::SetPriority(_))) =>
-            {
+            Some(prepared) if !is_ours(&prepared) => {
                 match self.pass(request, Shape::Prepared).await? {
                     Ending::Prepared(id) => (id, Body::Sql(prepared)),
                     _ => return Ok(()),
@@ -114,12 +136,15 @@ impl Session {
                 (id, own.map_or(Body::Wlm(sql), Body::Sql))
             }
         };
+        let weight = if is_own(id) { weight } else { 0 };
+        self.statements.weight += weight;
         self.statements.known.insert(
             id,
             Entry {
                 body,
                 has_long_data: false,
                 spoiled: None,
+                weight,
             },
         );
         self.statements.last = (self.state.dialect.flavor() == Flavor::MariaDb).then_some(id);
@@ -151,7 +176,6 @@ impl Session {
                 Loaded::Sql {
                     shape: Shape::Results { cursor },
                     prepared: Some(id),
-                    size: prepared.size(),
                 }
             }
         }
@@ -218,7 +242,8 @@ impl Session {
         id: StatementId,
     ) -> Result<(), Fault> {
         let id = self.statements.resolve(id);
-        self.statements.known.remove(&id);
+        let closed = self.statements.known.remove(&id);
+        self.statements.weight -= closed.map_or(0, |entry| entry.weight);
         if is_own(id) {
             Ok(())
         } else {

@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::Session;
 use super::fault::{Fault, Party};
 use crate::admission::Mark;
-use crate::sql::Kind;
 use crate::wire::frame::{HEAD, Head};
 use crate::wire::{Command, Ending, Finished, Reply, Shape, Step};
 
@@ -55,11 +54,17 @@ impl Session {
             self.send_rest(length).await?;
             sent += length;
             if wants_file {
-                Box::pin(self.forward_file()).await?;
+                match Box::pin(self.forward_file()).await {
+                    Err(fault) if fault.party == Party::Server => {
+                        return Err(Box::pin(self.server_left(Err(fault))).await);
+                    }
+                    forwarded => forwarded?,
+                }
                 continue;
             }
             self.listen().await?;
-            if shape == Shape::Binlog {
+            // Before the stream has begun, the server would take an acknowledgement for a command.
+            if shape == Shape::Binlog && reply.rows() > 0 {
                 Box::pin(self.forward_binlog_acks()).await?;
             }
         }
@@ -89,12 +94,8 @@ impl Session {
         let current = self
             .subjects
             .partition_point(|subject| subject.ordinal < marks.len());
-        let kind = self
-            .subjects
-            .get(current)
-            .map(|subject| subject.pattern.shape().kind);
-        // A procedure's result sets are followed by an OK of its own.
-        if kind.is_some_and(|kind| !(kind == Kind::Call && result.had_rows)) {
+        let subject = self.subjects.get(current);
+        if subject.is_some_and(|subject| !(result.had_rows && subject.is_routine())) {
             marks.push(Mark {
                 at: Instant::now(),
                 rows: result.rows,
@@ -122,10 +123,10 @@ impl Session {
             if ended {
                 return Ok(());
             }
-            // A file may be a pipe that is silent for long; the server's net_read_timeout rules.
+            // The server's own limit would not do, since a client can raise it.
             tokio::select! {
                 biased;
-                filled = client.fill() => filled?,
+                filled = client.fill_in_time() => filled?,
                 filled = server.fill() => filled?,
             }
         }
@@ -145,7 +146,7 @@ impl Session {
 
     /// The client has gone while its statement runs. The slot is held until the server has
     /// stopped, which it shows by closing: a read is cancelled, and a write is left to finish.
-    pub(super) async fn outlast(&mut self, fault: Fault) -> Fault {
+    pub(super) async fn outlast(&mut self) {
         self.legs.client.close();
         let mut allowance = if self.gate.abandon() {
             MAX_DISCARDED
@@ -163,6 +164,5 @@ impl Session {
             }
         }
         self.gate.finish(Instant::now(), &[], false);
-        fault
     }
 }

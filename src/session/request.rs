@@ -1,6 +1,7 @@
 //! Reads a client's next command whole, within the limits on its size, and forwards it.
 
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
 use super::budget::Share;
@@ -11,7 +12,7 @@ use crate::wire::frame::{self, HEAD, Head};
 /// A request up to this size reuses the session's own buffer.
 const REUSED: usize = 1024;
 /// A request up to this size passes even when the budget for statement bytes is spent.
-const SMALL: usize = 64 << 10;
+pub const SMALL: usize = 64 << 10;
 /// The highest `max_allowed_packet` that a server takes.
 const LARGEST: usize = 1 << 30;
 
@@ -32,6 +33,10 @@ impl AsRef<[u8]> for Counted {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
+}
+
+fn counted(size: usize) -> usize {
+    if size > SMALL { size } else { 0 }
 }
 
 impl Request {
@@ -97,20 +102,40 @@ impl Session {
         let mut head = self.legs.client.read_head().await?;
         let mut bytes = head.to_bytes().to_vec();
         let mut share = self.shared.resources.statement_bytes.empty_share();
+        let limit = self.settings.limits.statement_bytes;
         let mut refusal = None;
         let mut size = 0usize;
         loop {
             size = size.saturating_add(head.length);
             if refusal.is_none() && size > SMALL {
-                refusal = self.make_room(size, head.length, &mut share).await.err();
+                refusal = self.check_size(size).await.err();
             }
-            // Of a refused request, enough is kept to tell which command it was.
-            let kept = match refusal {
-                None => head.length,
-                Some(_) => head.length.min(REUSED.saturating_sub(bytes.len())),
-            };
-            self.legs.client.read_into(&mut bytes, kept).await?;
-            self.legs.client.discard(head.length - kept).await?;
+            // Room is taken as the bytes come, so that a mere claim of length holds none.
+            let mut left = head.length;
+            while left > 0 {
+                if refusal.is_none()
+                    && !share.resize(counted(bytes.len() - HEAD + left.min(SMALL)), limit)
+                {
+                    refusal = Some(Refusal::OutOfStatementBytes { limit });
+                }
+                let client = &mut self.legs.client;
+                if refusal.is_some() {
+                    // Enough is kept to tell which command it was.
+                    bytes.truncate(REUSED);
+                    bytes.shrink_to_fit();
+                    share.resize(0, limit);
+                    let kept = left.min(REUSED - bytes.len());
+                    client.read_into(&mut bytes, kept).await?;
+                    client.discard(left - kept).await?;
+                    break;
+                }
+                let step = left.min(SMALL);
+                if bytes.capacity() - bytes.len() < step {
+                    bytes.reserve_exact(left.min(step.max(bytes.len())));
+                }
+                client.read_into(&mut bytes, step).await?;
+                left -= step;
+            }
             if !head.is_continued() {
                 break;
             }
@@ -127,12 +152,7 @@ impl Session {
         })
     }
 
-    async fn make_room(
-        &mut self,
-        size: usize,
-        more: usize,
-        share: &mut Share,
-    ) -> Result<(), Refusal> {
+    async fn check_size(&mut self, size: usize) -> Result<(), Refusal> {
         if size > self.max_packet() {
             // It may have been raised a moment ago, as it often is before a restore.
             self.shared.control.refresh().await;
@@ -142,10 +162,25 @@ impl Session {
                 });
             }
         }
+        Ok(())
+    }
+
+    /// Counts what the session keeps of its prepared statements, and `in_hand` bytes more.
+    pub(super) fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
+        let weight = self.reader.weight() + self.statements.weight() + in_hand;
         let limit = self.settings.limits.statement_bytes;
-        match share.grow(more, limit) {
-            true => Ok(()),
-            false => Err(Refusal::OutOfStatementBytes { limit }),
+        if self.held.resize(counted(weight), limit) {
+            return Ok(());
+        }
+        let refusal = Refusal::OutOfStatementBytes { limit };
+        self.shared.telemetry.refused(refusal.label(), "");
+        Err(refusal)
+    }
+
+    pub(super) async fn turn_to_read(&mut self, sql: &[u8]) -> Option<OwnedSemaphorePermit> {
+        match sql.len() > SMALL {
+            true => Box::pin(self.shared.resources.bulk_reading.take()).await,
+            false => None,
         }
     }
 

@@ -6,15 +6,12 @@ use super::Session;
 use super::commands::PLAIN;
 use super::fault::{Fault, Party};
 use super::relay::End;
-use super::request::Request;
-use crate::admission::{Ask, Content, Decision, Refusal, Stopped};
+use super::request::{Request, SMALL};
+use crate::admission::{self, Ask, Content, Decision, Refusal, Stopped, Subject, without_stalling};
 use crate::sql::Effect;
 use crate::wire::answer::{Answer, Encoding};
 use crate::wire::frame::Head;
 use crate::wire::{Ending, Shape, StatementId};
-
-/// Text above this size is lexed and judged while another thread serves this one's sessions.
-const HUGE: usize = 1 << 20;
 
 /// What a query or an execute turns out to be.
 pub enum Loaded {
@@ -22,7 +19,6 @@ pub enum Loaded {
     Sql {
         shape: Shape,
         prepared: Option<StatementId>,
-        size: usize,
     },
     Wlm(bytes::Bytes, Encoding),
     Refused(Box<Refusal>, Option<StatementId>),
@@ -33,11 +29,7 @@ impl Loaded {
     pub async fn run(self, session: &mut Session, request: &Request) -> Result<(), Fault> {
         let done = match self {
             Self::Sql { .. } if session.sets_priority() => Box::pin(session.set_priority()).await,
-            Self::Sql {
-                shape,
-                prepared,
-                size,
-            } => session.run_sql(request, shape, prepared, size).await,
+            Self::Sql { shape, prepared } => session.run_sql(request, shape, prepared).await,
             Self::Unknown(id) => Box::pin(session.refuse_unknown(id)).await,
             Self::Wlm(text, encoding) => Box::pin(session.run_wlm(&text, encoding)).await,
             Self::Refused(refusal, id) => Box::pin(session.refuse_statement(&refusal, id)).await,
@@ -48,35 +40,36 @@ impl Loaded {
     }
 }
 
-pub fn without_stalling<T>(size: usize, work: impl FnOnce() -> T) -> T {
-    if size > HUGE {
-        tokio::task::block_in_place(work)
-    } else {
-        work()
-    }
-}
-
 impl Session {
     pub(super) fn load_query(&mut self, request: &Request, sql: &[u8]) -> Loaded {
         let (sql, state) = (request.slice(sql), &self.state);
         let patterns = self.shared.admission.patterns();
-        let content = without_stalling(sql.len(), || {
-            self.reader.read(
-                patterns,
-                &sql,
-                &state.database,
-                state.dialect,
-                &mut self.subjects,
-            )
-        });
-        match content {
+        let (database, subjects) = (&state.database, &mut self.subjects);
+        match self
+            .reader
+            .read(patterns, &sql, database, state.dialect, subjects)
+        {
             Content::TooMany => Loaded::Refused(Box::new(Refusal::TooManyStatements), None),
-            Content::Sql => Loaded::Sql {
-                shape: PLAIN,
-                prepared: None,
-                size: sql.len(),
+            Content::Sql => match self.hold_subjects() {
+                Ok(()) => Loaded::Sql {
+                    shape: PLAIN,
+                    prepared: None,
+                },
+                Err(refusal) => {
+                    self.subjects = Vec::new();
+                    Loaded::Refused(Box::new(refusal), None)
+                }
             },
             Content::Wlm => Loaded::Wlm(sql, Encoding::Text),
+        }
+    }
+
+    /// A small packet passes even when the budget is spent, unless it leaves something behind.
+    fn hold_subjects(&mut self) -> Result<(), Refusal> {
+        let prepares = |subject: &Subject| matches!(subject.effect, Effect::Prepare { .. });
+        match admission::weight(&self.subjects) {
+            ..=SMALL if !self.subjects.iter().any(prepares) => Ok(()),
+            weight => self.hold(weight),
         }
     }
 
@@ -85,7 +78,6 @@ impl Session {
         request: &Request,
         shape: Shape,
         prepared: Option<StatementId>,
-        size: usize,
     ) -> Result<(), Fault> {
         let ask = Ask {
             client: &self.state.client,
@@ -94,7 +86,8 @@ impl Session {
             holds_locks: self.state.holds_locks(),
             in_transaction: self.state.in_transaction(),
         };
-        let admitted = match without_stalling(size, || self.gate.admit(&ask)) {
+        let effort = admission::effort(&self.subjects);
+        let admitted = match without_stalling(effort, || self.gate.admit(&ask)) {
             Decision::Run => Ok(()),
             Decision::Wait => Box::pin(self.wait_in_queue()).await?,
             Decision::Refuse(refusal) => Err(refusal),
@@ -109,15 +102,19 @@ impl Session {
         let victims = self.gate.queued_victims(&self.subjects);
         let end = match self.forward_and_relay(request, shape).await {
             Err(fault) if fault.party == Party::Client => {
-                return Err(Box::pin(self.outlast(fault)).await);
+                Box::pin(self.outlast()).await;
+                return Err(fault);
             }
             end => end?,
         };
-        let succeeded = self.note_effects(&end);
-        victims.dequeue(succeeded);
         let now = Instant::now();
         self.state.last_reply = now;
-        match self.gate.finish(now, &end.marks, self.state.holds_locks()) {
+        let stopped = without_stalling(admission::weight(&self.subjects), || {
+            victims.dequeue(self.note_effects(&end));
+            self.subjects.clear();
+            self.gate.finish(now, &end.marks, self.state.holds_locks())
+        });
+        match stopped {
             Some(stopped) => Box::pin(self.end_stopped(&stopped, &end)).await,
             None => self.send_rest(end.length).await,
         }
@@ -142,8 +139,8 @@ impl Session {
         {
             // A statement that failed may have taken locks all the same.
             self.state.note_locks(subject.pattern.shape());
+            self.reader.follow(subject, subject.ordinal < succeeded);
             if subject.ordinal < succeeded && subject.effect != Effect::None {
-                self.reader.follow(subject);
                 self.state.follow(&subject.effect);
             }
         }
@@ -198,15 +195,13 @@ impl Session {
         if Box::pin(tokio::time::timeout(limit, self.gate.cancel_settled())).await == Ok(true) {
             return Ok(());
         }
-        let cause = format!(
-            "the server did not acknowledge a cancel in time (limits.cancel_wait={limit:?})"
-        );
-        let message = format!("wlm: not run: {cause}; closing the connection");
+        let fault = self.cancel_lost();
+        let message = format!("wlm: not run: {}; closing the connection", fault.cause);
         Box::pin(
             self.legs
                 .send_error(opensrv_mysql::ErrorKind::ER_QUERY_INTERRUPTED, &message),
         )
         .await?;
-        Err(Party::Server.fault(cause))
+        Err(fault)
     }
 }

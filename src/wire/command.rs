@@ -79,7 +79,12 @@ impl<'a> Command<'a> {
                 id: StatementId(cursor.u32()?),
                 cursor: false,
             },
-            0x18 => Self::LongData(StatementId(cursor.u32()?)),
+            0x18 => {
+                let id = StatementId(cursor.u32()?);
+                // Without it MySQL answers this command, and every later reply would be one late.
+                let _parameter = cursor.u16()?;
+                Self::LongData(id)
+            }
             0x19 => Self::Close(StatementId(cursor.u32()?)),
             0x1A => Self::ResetStatement(StatementId(cursor.u32()?)),
             0x1C => Self::Fetch(StatementId(cursor.u32()?)),

@@ -4,10 +4,11 @@ use crate::backend::password;
 use crate::session::Shared;
 use crate::session::fault::{Fault, Party};
 use crate::session::legs::Legs;
-use crate::wire::{AuthStep, Login, Plugin};
+use crate::wire::{AuthStep, Login, Plugin, ServerError};
 
 /// Shows in the server's log for a client that left without logging in.
 const PLACEHOLDER_USER: &str = "wlm-proxy-probe";
+const BAD_HANDSHAKE: u16 = 1043;
 
 /// What the server is waiting for.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +57,14 @@ impl Exchange<'_> {
             let packet = self.legs.server.read_packet(self.packet_limit).await?;
             let step = AuthStep::parse(&packet, self.legs.capabilities);
             match step {
-                AuthStep::Accepted | AuthStep::Denied => return Ok(packet),
+                AuthStep::Accepted => return Ok(packet),
+                AuthStep::Denied => {
+                    // The server holds it against the proxy's host, and in time blocks everybody.
+                    if ServerError::parse(&packet).is_some_and(|it| it.code == BAD_HANDSHAKE) {
+                        self.shared.control.clear_connect_errors().await;
+                    }
+                    return Ok(packet);
+                }
                 AuthStep::Switch {
                     plugin: next,
                     nonce,

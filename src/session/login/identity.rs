@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::time::timeout;
 
+use super::Account;
 use super::exchange::{Exchange, Owed};
-use super::{Account, within};
 use crate::config::Settings;
 use crate::session::Session;
 use crate::session::fault::{Fault, Party};
@@ -113,13 +113,7 @@ impl Session {
                 .conclude(&verdict, &login, &settings, &mut self.state, Some(&before))
                 .await
         };
-        let changed = within(
-            Instant::now() + limits.login_time,
-            Party::Client,
-            limits,
-            change,
-        )
-        .await;
-        exchange.end(changed).await.map(drop)
+        let outcome = timeout(limits.login_time, change).await;
+        exchange.end(outcome, limits).await.map(drop)
     }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::account::{Account, Origin};
@@ -63,6 +64,12 @@ pub async fn open(
             return Err(turn_away(&mut client, ErrorKind::ER_CON_COUNT_ERROR, fault).await);
         }
     };
+    let is_here = |peer: SocketAddr| {
+        let address = peer.ip().to_canonical();
+        address.is_loopback() || address == local.ip().to_canonical()
+    };
+    // To a balancer on another host, loopback means that host.
+    let came_from_here = is_here(peer);
     let peer = within(
         deadline,
         Party::Client,
@@ -92,7 +99,7 @@ pub async fn open(
     let address = peer.ip().to_canonical();
     let origin = Origin {
         address,
-        is_this_host: address.is_loopback() || address == local.ip().to_canonical(),
+        is_this_host: came_from_here && is_here(peer),
     };
     let mut legs = Legs {
         client,
@@ -123,8 +130,8 @@ pub async fn open(
             .conclude(&verdict, &login, settings, &mut state, None)
             .await
     };
-    let logged_in = within(deadline, Party::Client, limits, login).await;
-    if !exchange.end(logged_in).await? {
+    let outcome = timeout_at(deadline, login).await;
+    if !exchange.end(outcome, limits).await? {
         return Ok(None);
     }
     let session = Session {
@@ -139,6 +146,7 @@ pub async fn open(
         reader: Default::default(),
         statements: Default::default(),
         subjects: Vec::new(),
+        held: shared.resources.statement_bytes.empty_share(),
     };
     Ok(Some((Box::new(session), place)))
 }
@@ -191,13 +199,15 @@ async fn within<T>(
     limits: &Limits,
     step: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    let late = |_| {
-        party.fault(format!(
-            "the login took too long (limits.login_time={:?})",
-            limits.login_time
-        ))
-    };
-    timeout_at(deadline, step).await.map_err(late)?
+    let outcome = timeout_at(deadline, step).await;
+    outcome.map_err(|_| late(party, limits))?
+}
+
+fn late(party: Party, limits: &Limits) -> Fault {
+    let limit = limits.login_time;
+    party.fault(format!(
+        "the login took too long (limits.login_time={limit:?})"
+    ))
 }
 
 /// Sends an error in place of the greeting.
@@ -210,16 +220,24 @@ async fn turn_away(client: &mut Link, kind: ErrorKind, fault: Fault) -> Fault {
 
 impl Exchange<'_> {
     /// After a fault, tells the client of it and leaves the server no half-done handshake.
-    async fn end(&mut self, logged_in: Result<bool, Fault>) -> Result<bool, Fault> {
+    async fn end(
+        &mut self,
+        outcome: Result<Result<bool, Fault>, Elapsed>,
+        limits: &Limits,
+    ) -> Result<bool, Fault> {
+        let awaited = match self.owed {
+            Owed::Nothing => Party::Server,
+            Owed::Login | Owed::Answer(_) => Party::Client,
+        };
+        let logged_in = outcome.unwrap_or_else(|_| Err(late(awaited, limits)));
         if let Err(fault) = &logged_in {
+            // Pools take "access denied" for final, and try again after other errors.
+            let kind = match fault.party {
+                Party::Server => ErrorKind::ER_UNKNOWN_ERROR,
+                Party::Client | Party::Proxy => ErrorKind::ER_ACCESS_DENIED_ERROR,
+            };
             let _ = timeout(FAREWELL, self.withdraw()).await;
-            let message = fault.message();
-            let _ = timeout(
-                FAREWELL,
-                self.legs
-                    .send_error(ErrorKind::ER_ACCESS_DENIED_ERROR, &message),
-            )
-            .await;
+            let _ = timeout(FAREWELL, self.legs.send_error(kind, &fault.message())).await;
         }
         logged_in
     }
