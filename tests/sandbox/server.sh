@@ -78,7 +78,10 @@ if [[ ! -d $dir/data ]]; then
   own+=(--init-file="$dir/accounts.sql")
 fi
 
+# MySQL looks up no names once it has seen this flag, even if a later one turns it off.
+[[ $* = *--skip-name-resolve=OFF* ]] || own+=(--skip-name-resolve)
+
 exec "$server" --no-defaults "${engine[@]}" "${own[@]}" --datadir="$dir/data" --tmpdir="$dir/tmp" \
   --socket="$dir/server.sock" --pid-file="$dir/server.pid" --bind-address=127.0.0.1 --port="$port" \
-  --skip-name-resolve --max-connections=1000 --max-allowed-packet=64M --local-infile=1 \
+  --max-connections=1000 --max-allowed-packet=64M --local-infile=1 \
   --secure-file-priv= "$@"

@@ -28,7 +28,7 @@
 //! |---|---|
 //! | Set up and inspect as root | `db.run(sql)`, `db.rows(sql)`, `db.value(sql)`, `db.root()`, `db.user(stem)`, `db.user_as(stem, identified)`, `db.unique(stem)` |
 //! | Hold a statement on the server | `db.gate()`, then `gate.sql()`, `gate.reached_by(n)`, `gate.open()`; `db.running(id)` |
-//! | Disturb a private server | `db.server`: `kill()`, `restart()`, `signal("STOP")`, `signal("CONT")` |
+//! | Disturb a private server | `on_spare_server(flavor, test)` or `Db::private`, then `db.server`: `kill()`, `restart()`, `signal("STOP")`, `signal("CONT")` |
 //! | Describe a proxy | `db.proxy()` or `Launch::new(url)`, then `groups(json)`, `config(toml)`, `presenting(&certificates)`, `args([..])`, `env(k, v)`, `backend(url)`, `backend_options("ssl-mode=required")`, `http()`, `under(["prlimit", ..])` |
 //! | Run it | `start()`; `fail()` for one that must not start; `subcommand("check")`; `run(binary().args(..))` |
 //! | Drive it | [`Proxy`]: `wlm(text)`, `try_wlm(text)`, `console()`, `get(path)`, `log()`, `logged(text)`, `signal("HUP")`, `exited()`, `kill()`, `stop()`, `restart()`, `write_groups(json)`, `write_config(toml)`, `data_dir()`, `pid()`, `memory("VmRSS")` |
@@ -53,6 +53,7 @@ mod proxy;
 pub mod raw;
 mod rows;
 mod server;
+mod spare;
 mod tap;
 mod wait;
 
@@ -68,5 +69,6 @@ pub use proxy::{Launch, Proxy, Response, binary};
 pub use raw::{Login, Packet, Raw};
 pub use rows::{Pending, Row, Rows, Sql, server_error};
 pub use server::{Flavor, Server};
+pub use spare::on_spare_server;
 pub use tap::{Tap, Traffic};
 pub use wait::{eventually, eventually_some, within};
