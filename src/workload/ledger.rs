@@ -45,10 +45,12 @@ impl Ledger {
     }
 }
 
-/// What an allocation of `size` bytes takes from the heap, with the allocator's header and rounding.
+/// What an allocation of `size` bytes costs the process: the allocator's header and rounding, and a
+/// quarter more for holes. Evicted blocks stay with the thread that allocated them, and a table that
+/// was restored and then turned over was measured to take that much more than its blocks.
 pub fn allocated(size: usize) -> usize {
     match size {
         0 => 0,
-        _ => (size + 8).next_multiple_of(16).max(32),
+        _ => (size + 8).next_multiple_of(16).max(32) / 4 * 5,
     }
 }

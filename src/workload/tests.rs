@@ -147,16 +147,16 @@ fn history_is_per_database_and_a_reset_clears_it_in_all() {
 fn a_flood_of_one_off_or_twice_run_statements_does_not_erase_known_ones() {
     for runs in [1, 2] {
         let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
-        for number in 0..600 {
+        for number in 0..480 {
             (0..5).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
         }
-        numbered(&patterns, 600).record(now, &ann, run(60_000_000));
-        let still_running = numbered(&patterns, 601);
+        numbered(&patterns, 480).record(now, &ann, run(60_000_000));
+        let still_running = numbered(&patterns, 481);
         for number in 1000..20_000 {
             (0..runs).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
             assert!(patterns.bytes() <= MIB);
         }
-        let lost = (0..=601).filter(|&number| !patterns.contains("shop", PatternHash(number)));
+        let lost = (0..=481).filter(|&number| !patterns.contains("shop", PatternHash(number)));
         assert_eq!(lost.count(), 0);
         assert!(!still_running.is_retired());
     }
