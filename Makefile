@@ -3,6 +3,8 @@
 # make test [FILTER=name]       every test, on MariaDB, and on MySQL where that is installed
 # make lint                     rustfmt and clippy
 # make compat                   real clients and MariaDB's client suite, through the proxy
+# make fuzz [FILTER=target]     ten minutes of each fuzz target; docs/testing.md has the settings
+# make soak [SERVER=mysql]      twenty minutes of 500 clients, cancels, rule changes and reloads
 # make bench                    the proxy's cost beside HAProxy's; docs/performance.md has the settings
 # make bench-flood              OLTP under a flood of reports, with and without protection
 
@@ -10,7 +12,7 @@ NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat bench bench-parts bench-flood
+.PHONY: run build test lint compat fuzz soak bench bench-parts bench-flood
 
 run: export WLM_BACKEND = $(value BACKEND)
 run: build
@@ -32,6 +34,14 @@ compat:
 	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
 	tests/clients/install.sh $(or $(CARGO_TARGET_DIR),target)/clients
 	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat:: clients::
+
+fuzz:
+	tests/fuzz/run.sh $(or $(DURATION),600) $(FILTER)
+
+soak:
+	@$(NEED) $(MARIADB)
+	ulimit -n $$(ulimit -Hn) && $(SERVER:%=WLM_SOAK_SERVER=%) $(DURATION:%=WLM_SOAK_SECONDS=%) \
+		cargo test --locked --test it -- --ignored --nocapture soak::
 
 # Thousands of idle sessions need more descriptors than a shell allows by default.
 bench:
