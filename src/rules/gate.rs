@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::hash::BuildHasherDefault;
 use std::net::IpAddr;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -15,12 +14,9 @@ use super::Stage;
 use super::condition::{Condition, Test};
 use super::literals::{self, AnyOf, ODD_LETTERS};
 use super::property::{Field, Type};
+use super::searcher::Searcher;
 use super::subject::Subject;
 use crate::workload::Prehashed;
-
-/// A DFA searches three times as fast as an NFA, but beyond this many bytes of literals it takes
-/// too long to build.
-const DFA_LIMIT: usize = 16 * 1024;
 
 type Clauses = SmallVec<[u32; 2]>;
 
@@ -88,7 +84,7 @@ pub struct Gate {
     exact: HashMap<u64, Clauses, BuildHasherDefault<Prehashed>>,
     /// Of the networks in `exact`.
     prefix_lengths: Vec<u8>,
-    searcher: Option<AhoCorasick>,
+    searcher: Option<Searcher>,
     /// By the searcher's pattern numbers.
     literals: Vec<Clauses>,
     /// Each from the bound that most values pass to the one that fewest do.
@@ -121,7 +117,7 @@ impl Gate {
         floors.sort_unstable();
         ceilings.sort_unstable_by(|a, b| b.cmp(a));
         let (texts, literals): (Vec<_>, Vec<_>) = literals.into_iter().unzip();
-        let searcher = searcher(&texts);
+        let searcher = Searcher::new(&texts);
         Self {
             field,
             exact,
@@ -171,27 +167,10 @@ impl Gate {
         let Some(searcher) = self.searcher.as_ref().filter(|_| !has_odd_letter(text)) else {
             return self.literals.iter().flatten().for_each(|&it| found(it));
         };
-        // A long text may hold one literal a million times, and many clauses may hang on it.
-        let mut seen = super::bits::Bits::default();
-        for hit in searcher.find_overlapping_iter(text) {
-            if seen.insert(hit.pattern().as_u32()) {
-                self.literals[hit.pattern()]
-                    .iter()
-                    .for_each(|&it| found(it));
-            }
-        }
+        searcher.find(text, |literal| {
+            self.literals[literal].iter().for_each(|&it| found(it))
+        });
     }
-}
-
-fn searcher(literals: &[Vec<u8>]) -> Option<AhoCorasick> {
-    let kind = match literals.iter().map(Vec::len).sum() {
-        0 => return None,
-        1..=DFA_LIMIT => AhoCorasickKind::DFA,
-        _ => AhoCorasickKind::ContiguousNFA,
-    };
-    let mut builder = AhoCorasick::builder();
-    builder.ascii_case_insensitive(true).kind(Some(kind));
-    builder.build(literals).ok()
 }
 
 fn has_odd_letter(text: &[u8]) -> bool {

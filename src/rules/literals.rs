@@ -12,7 +12,7 @@ pub type AnyOf = Vec<Vec<u8>>;
 pub const ODD_LETTERS: [char; 2] = ['\u{17f}', '\u{212a}'];
 
 /// A longer literal is offered in pieces, which keeps the searcher small.
-const LONGEST: usize = 32;
+pub const LONGEST: usize = 32;
 
 pub fn required(regex: &Hir) -> Vec<AnyOf> {
     let mut walk = Walk::default();

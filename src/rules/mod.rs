@@ -18,6 +18,7 @@ mod operator;
 mod predicate;
 mod property;
 mod rule;
+mod searcher;
 mod subject;
 #[cfg(test)]
 mod tests;

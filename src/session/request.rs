@@ -113,9 +113,9 @@ impl Session {
             // Room is taken as the bytes come, so that a mere claim of length holds none.
             let mut left = head.length;
             while left > 0 {
-                if refusal.is_none()
-                    && !share.resize(counted(bytes.len() - HEAD + left.min(SMALL)), limit)
-                {
+                let arrived = bytes.len() + self.legs.client.pending().len();
+                let step = left.min(SMALL.max(4 * arrived));
+                if refusal.is_none() && !share.resize(counted(bytes.len() - HEAD + step), limit) {
                     refusal = Some(Refusal::OutOfStatementBytes { limit });
                 }
                 let client = &mut self.legs.client;
@@ -129,10 +129,7 @@ impl Session {
                     client.discard(left - kept).await?;
                     break;
                 }
-                let step = left.min(SMALL);
-                if bytes.capacity() - bytes.len() < step {
-                    bytes.reserve_exact(left.min(step.max(bytes.len())));
-                }
+                bytes.reserve_exact(step);
                 client.read_into(&mut bytes, step).await?;
                 left -= step;
             }
