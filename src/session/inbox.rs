@@ -9,6 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::AsyncRead;
+use tokio_util::io::poll_read_buf;
 
 const MAX_SPARE: usize = 4;
 /// Room for the longest packet that must be seen whole before it is forwarded.
@@ -51,21 +52,31 @@ impl Inbox {
         cx: &mut Context<'_>,
         stream: &mut (impl AsyncRead + Unpin),
     ) -> Poll<std::io::Result<usize>> {
-        if self.buffer.capacity() == 0 {
-            self.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-            self.buffer.reserve_exact(self.capacity);
-        } else if self.start >= self.bytes().len() {
+        let mut read_into =
+            |buffer: &mut Vec<u8>| poll_read_buf(Pin::new(&mut *stream), cx, buffer);
+        if self.buffer.is_empty() {
+            // Most polls find nothing, so the buffer is taken only once it has bytes.
+            return SPARE.with_borrow_mut(|spare| {
+                let buffer = match spare.last_mut() {
+                    Some(buffer) => buffer,
+                    None => spare.push_mut(Vec::new()),
+                };
+                buffer.reserve_exact(self.capacity);
+                let read = read_into(buffer);
+                if !buffer.is_empty() {
+                    self.buffer = spare.pop().unwrap_or_default();
+                }
+                read
+            });
+        }
+        if self.start >= self.bytes().len() {
             // Moving no more than was consumed keeps a long pipeline linear.
             self.buffer.drain(..mem::take(&mut self.start));
         }
         if self.buffer.len() == self.buffer.capacity() {
             return Poll::Pending;
         }
-        let read = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.buffer);
-        if self.buffer.is_empty() {
-            self.give_back();
-        }
-        read
+        read_into(&mut self.buffer)
     }
 
     fn give_back(&mut self) {
