@@ -64,9 +64,9 @@ impl Proxy {
         )?;
 
         let mut upkeep = JoinSet::new();
-        upkeep.spawn(Arc::clone(&admission).run());
+        upkeep.spawn(vital(Arc::clone(&admission).run()));
         let maintained = Arc::clone(&wlm);
-        upkeep.spawn(async move { maintained.maintain().await });
+        upkeep.spawn(vital(async move { maintained.maintain().await }));
 
         let shared = Shared {
             current,
@@ -115,6 +115,20 @@ impl Proxy {
         )
         .0;
     }
+}
+
+/// A proxy whose upkeep has died would look healthy and enforce nothing, so it ends instead.
+async fn vital(upkeep: impl Future<Output = ()>) {
+    struct AbortOnPanic;
+    impl Drop for AbortOnPanic {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                std::process::abort();
+            }
+        }
+    }
+    let _guard = AbortOnPanic;
+    upkeep.await;
 }
 
 /// Everything that can fail comes before anything is published.

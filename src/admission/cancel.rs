@@ -27,7 +27,11 @@ impl Admission {
             return;
         };
         if live.started.is_some() {
-            let (pattern, route) = (&state.parts[cause].text.pattern, live.terms.route.as_ref());
+            let part = &state.parts[cause];
+            let (pattern, route) = (
+                &part.text.pattern,
+                live.terms.route.as_ref().or(Some(&part.route)),
+            );
             self.journal
                 .stopped(EventKind::Cancelled, &refusal, &live.client, pattern, route);
             tokio::spawn(Arc::clone(self).cancel(Arc::clone(seat), live.serial));
@@ -40,6 +44,7 @@ impl Admission {
         let mut pause = FIRST_RETRY;
         let mut lost = false;
         loop {
+            let turn = self.cancel_turn.lock().await;
             {
                 let mut state = seat.state.lock();
                 if state.still(serial).is_none() {
@@ -55,6 +60,7 @@ impl Admission {
             }
             seat.state.lock().cancel = if lost { Cancel::Lost } else { Cancel::None };
             seat.poke.notify_one();
+            drop(turn);
             tokio::time::sleep(pause).await;
             pause = LAST_RETRY.min(pause * 2);
         }

@@ -68,6 +68,8 @@ pub struct Admission {
     unheard: AtomicBool,
     server_silence: Duration,
     control: Arc<Control>,
+    /// Cancels go one at a time. Until its turn, a cancel holds up no session and cannot time out.
+    cancel_turn: tokio::sync::Mutex<()>,
     journal: Journal,
 }
 
@@ -85,6 +87,7 @@ impl Admission {
             unheard: AtomicBool::new(false),
             server_silence: limits.server_silence,
             control,
+            cancel_turn: tokio::sync::Mutex::default(),
             journal: Journal::new(telemetry),
         })
     }

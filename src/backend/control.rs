@@ -2,6 +2,7 @@
 //! the server is full. Cancels have one to themselves and never wait behind a slow sample, unless
 //! the server has room for only one.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ const UPKEEP: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
 /// For a login, a check or a sample.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A resolver that hangs must not keep working lanes from being checked.
+const LOOK_UP: Duration = Duration::from_secs(1);
 const UNKNOWN_THREAD: u16 = 1094;
 
 /// How the last check of the server went.
@@ -38,6 +41,8 @@ pub struct Control {
     cancel_wait: Duration,
     cancels: Place,
     samples: Place,
+    /// The server has refused a second connection, so samples go over the one that cancels.
+    shares: AtomicBool,
     /// When the last finished check began.
     checked: Mutex<Option<Instant>>,
     facts: ArcSwapOption<ServerFacts>,
@@ -54,6 +59,7 @@ impl Control {
             cancel_wait,
             cancels: Place::default(),
             samples: Place::default(),
+            shares: AtomicBool::new(false),
             checked: Mutex::default(),
             facts: ArcSwapOption::empty(),
             health: ArcSwapOption::empty(),
@@ -150,7 +156,7 @@ impl Control {
         }
         within(PATIENCE, async {
             let mut place = self.samples.lock().await;
-            if place.is_none() {
+            if place.is_none() && self.shares.load(Relaxed) {
                 drop(place);
                 place = self.cancels.lock().await;
             }
@@ -217,7 +223,9 @@ impl Control {
                 .as_ref()
                 .and_then(|lane| lane.connection.address);
             let moved = match address {
-                Some(address) => self.server.has_left(address).await,
+                Some(address) => tokio::time::timeout(LOOK_UP, self.server.has_left(address))
+                    .await
+                    .unwrap_or(false),
                 None => false,
             };
             let mut place = place.lock().await;
@@ -267,8 +275,12 @@ async fn keep_up(control: Weak<Control>) {
     while let Some(control) = control.upgrade() {
         let pause = match control.refresh().await {
             Health::Connected => {
-                if let Err(error) = control.check(&control.samples).await {
-                    tracing::debug!(%error, "sampling shares the connection that cancels");
+                let checked = control.check(&control.samples).await;
+                control
+                    .shares
+                    .store(matches!(checked, Err(Error::Refused { .. })), Relaxed);
+                if let Err(error) = checked {
+                    tracing::debug!(%error, "sampling has no connection of its own");
                 }
                 UPKEEP
             }

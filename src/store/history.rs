@@ -42,7 +42,11 @@ impl Store {
             if batch.is_empty() {
                 return Ok(());
             }
-            self.put(&batch)?;
+            self.put(&batch).inspect_err(|_| {
+                batch
+                    .iter()
+                    .for_each(|record| patterns.mark_unsaved(record))
+            })?;
         }
     }
 

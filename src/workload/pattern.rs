@@ -165,6 +165,10 @@ impl Pattern {
         Some(pattern)
     }
 
+    pub(super) fn mark_unsaved(&self) {
+        self.state.lock().is_unsaved = true;
+    }
+
     /// The record, if the history has changed since the last call.
     pub(super) fn take_unsaved(&self) -> Option<Record> {
         // Encoding is slow next to copying, and statements wait for this lock.

@@ -105,6 +105,13 @@ impl Patterns {
         self.one_by_one().filter_map(|it| it.take_unsaved())
     }
 
+    /// For a record from [`unsaved`](Self::unsaved) that could not be written after all.
+    pub fn mark_unsaved(&self, record: &Record) {
+        if let Some(pattern) = self.map.get(&self.key(&record.database, record.hash)) {
+            pattern.mark_unsaved();
+        }
+    }
+
     /// Says whether the record was taken: one that is damaged or out of date is not.
     pub fn restore(&self, now: Instant, record: &Record) -> bool {
         let pattern = Pattern::restore(&self.ledger, now, record);

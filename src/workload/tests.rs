@@ -199,6 +199,9 @@ fn saved_history_comes_back_and_a_long_pattern_regains_its_tables() {
     let records: Vec<Record> = patterns.unsaved().collect();
     assert_eq!((records.len(), patterns.unsaved().count()), (1, 0));
 
+    patterns.mark_unsaved(&records[0]);
+    assert_eq!(patterns.unsaved().collect::<Vec<_>>(), records);
+
     let restarted = Patterns::new(MIB);
     assert!(!restarted.restore(now + 3 * DAY, &records[0]));
     assert!(restarted.restore(now, &records[0]));
