@@ -2,6 +2,7 @@
 //! docs/protection.md gives the method.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[allow(dead_code, unused_imports, unused_macros)] // Only a part of it is used here.
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 

@@ -13,7 +13,7 @@ use super::subject::{Subject, micros};
 use super::text_pattern::TextPattern;
 use super::{OPERATORS, Operator};
 use crate::groups::{parse_duration, parse_size};
-use crate::sql::{Kind, PatternHash, Priority};
+use crate::sql::{Batch, Dialect, Kind, PatternHash, Priority};
 
 #[derive(Debug)]
 pub struct Condition {
@@ -106,6 +106,11 @@ impl Test {
             (Operator::Regexp, _) => Self::Search(TextPattern::regexp(first)?),
             _ if operator.is_search() => Self::Search(TextPattern::like(first)?),
             _ if operator.is_order() => Self::Range(range(operator, number(value_type, first)?)?),
+            _ if property.field == Field::Pattern => Self::Texts(sorted(
+                values
+                    .flat_map(|text| [text.into(), normal_form(text)])
+                    .collect(),
+            )),
             (_, Type::Name | Type::Sql) => Self::Texts(sorted(values.map(String::from).collect())),
             (_, Type::Identifier) => {
                 let names = values.map(|name| name.replace('`', "").to_ascii_lowercase());
@@ -117,6 +122,16 @@ impl Test {
                 Self::Numbers(sorted(numbers.collect::<Result<_, _>>()?))
             }
         })
+    }
+}
+
+/// So that `pattern=select * from t` means what it seems to.
+fn normal_form(sql: &str) -> String {
+    let mut batch = Batch::default();
+    batch.scan(sql.as_bytes(), Dialect::default());
+    match batch.statements() {
+        [statement] => String::from_utf8_lossy(batch.pattern(statement)).into_owned(),
+        _ => sql.into(),
     }
 }
 

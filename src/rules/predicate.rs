@@ -1,6 +1,7 @@
 //! A predicate: conditions joined by `&&`, and how its text is read.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -138,6 +139,10 @@ fn read_value<'a>(
         "a list takes in or not in"
     } else if is_plain && value.starts_with(['(', '[']) {
         "a list takes no brackets"
+    } else if is_plain && property.value_type == Type::Identifier && value.contains(['*', '%']) {
+        "a wildcard takes like and %"
+    } else if is_plain && property.field == Field::User && is_account(value) {
+        "user is the name without a host; test the address with source_ip"
     } else {
         return Ok((value.into(), rest));
     };
@@ -161,6 +166,13 @@ fn read_quoted(text: &str, quote: char) -> Result<(String, &str), Error> {
         }
         value.push(quote);
     }
+}
+
+/// As in `ann@localhost` or `ann@10.%`, but not `ann@example.com`, which may well be a name.
+fn is_account(value: &str) -> bool {
+    value.rsplit_once('@').is_some_and(|(_, host)| {
+        host.contains('%') || host.contains("localhost") || host.parse::<IpAddr>().is_ok()
+    })
 }
 
 /// As in `a || user=b` or `a and user=b`.

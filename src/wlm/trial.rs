@@ -7,7 +7,7 @@ use super::error::{Cause, bad_value, excerpt};
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
 use super::{Error, Request, Wlm};
-use crate::admission::{Explanation, LiveStatement};
+use crate::admission::{Explanation, LiveStatement, Refusal};
 use crate::rules::{Outcome, Predicate};
 use crate::sql::Class;
 use crate::workload::{Client, Facts};
@@ -105,6 +105,9 @@ fn explanation_rows(explanation: &Explanation, paused: bool, admin: bool) -> Vec
     let verdict = match (&explanation.refusal, paused) {
         (None, false) => fate.to_owned(),
         (None, true) => "runs at once, since wlm is paused".to_owned(),
+        (Some(Refusal::Rule(refusal)), false) if refusal.is_block() => {
+            format!("sometimes refused: {refusal}")
+        }
         (Some(refusal), false) => format!("refused: {refusal}"),
         (Some(refusal), true) => {
             format!("runs at once, since wlm is paused; else refused: {refusal}")

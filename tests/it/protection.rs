@@ -126,6 +126,10 @@ async fn hundreds_of_new_cheap_patterns_pass_a_lane_that_is_full(db: Db) {
     db.run("CREATE TABLE t (a INT)").await;
     let proxy = protected(&db).await;
     let _hog = fill_lane(&proxy, &db).await;
+    // So that a stall of this machine makes none of them long.
+    proxy
+        .wlm("wlm update_group name=default long_query_time=1m")
+        .await;
     let mut conns = Vec::new();
     for _ in 0..20 {
         conns.push(proxy.connect(&db.app).await);

@@ -176,10 +176,10 @@ function drawEvents({ events }) {
 // A rule to copy
 
 const RECIPES = [
-  ["Log it, as a dry run", "log", "action=log"],
+  ["Log it, as a dry run", "log", "action=log priority=1000"],
   ["Lower its priority", "lower", `action=add_properties attrs='{"add_prop":{"query_priority":"lowest"}}'`],
   ["Refuse half of it", "halve", `action=block_with_prob attrs='{"block":{"prob":0.5}}'`],
-  ["Kill it", "kill", "action=kill"],
+  ["Kill it", "kill", "action=kill priority=1000"],
 ];
 // The rule follows the heaviest pattern until the operator touches it, and then holds still.
 const recipe = { hash: null, chosen: false };

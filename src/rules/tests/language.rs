@@ -53,6 +53,8 @@ fn a_bad_predicate_is_refused_with_the_offending_text() {
         ("user=", "expected a value for user"),
         ("user in a,,b", "at ',b': expected a value"),
         ("user in (a,b)", "no brackets"),
+        ("table=shop.*", "a wildcard takes like"),
+        ("user=a@localhost", "without a host"),
         ("user=a,b", "a list takes in"),
         ("user=a || user=b", "joined by && only"),
         ("sql like %x% AND\nuser = b", "joined by && only"),

@@ -135,11 +135,11 @@ async fn a_short_freeze_ends_only_the_read_whose_time_ran_out(flavor: Flavor) {
 }
 
 async fn a_long_statement_is_not_taken_for_a_frozen_server(db: Db) {
-    let limits = "[limits]\nserver_silence = '2s'";
+    let limits = "[limits]\nserver_silence = '5s'";
     let locked_out = db.server.url(&User::new("wlm", "wrong"));
     let watched = db.proxy().config(limits).start().await;
     let unwatched = db.proxy().config(limits).backend(&locked_out).start().await;
-    let sleep = async |proxy: &Proxy| proxy.connect(&db.app).await.value("SELECT SLEEP(4)").await;
+    let sleep = async |proxy: &Proxy| proxy.connect(&db.app).await.value("SELECT SLEEP(8)").await;
     let slept = tokio::join!(sleep(&watched), sleep(&unwatched));
     assert_eq!(slept, ("0".into(), "0".into()));
 }

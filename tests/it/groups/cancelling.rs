@@ -103,7 +103,14 @@ async fn the_execution_limit_cancels_and_spares_the_next_statement(db: Db) {
                 .contains("max_execution_time=100ms of group 'g'"),
             "{sql}: {error}"
         );
-        assert_eq!(bi.value("SELECT 7").await, "7");
+        proxy
+            .wlm("wlm update_group name=g max_execution_time=1m")
+            .await;
+        // Long enough for a repeated cancel to hit it.
+        assert_eq!(bi.value("SELECT SLEEP(0.2)").await, "0");
+        proxy
+            .wlm("wlm update_group name=g max_execution_time=100ms")
+            .await;
     }
 }
 

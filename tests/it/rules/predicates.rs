@@ -49,6 +49,11 @@ async fn each_condition_kills_one_statement_and_spares_another(db: Db) {
             "SELECT * FROM t WHERE a>7",
         ),
         (
+            "pattern=select * from t where a=1",
+            "SELECT * FROM t WHERE a = 2",
+            READ,
+        ),
+        (
             "pattern regexp join",
             "SELECT * FROM t JOIN u",
             "SELECT 'join' FROM t",

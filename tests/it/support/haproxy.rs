@@ -10,6 +10,7 @@ use super::{Process, eventually, free_port, scratch};
 
 pub struct HaProxy {
     pub address: SocketAddr,
+    #[allow(dead_code)] // Only the benchmarks look at it.
     pub process: Process,
 }
 

@@ -40,7 +40,6 @@
 //! | Wait | `eventually("what", async \|\| condition)`, `eventually_some`, `within("what", future)` |
 //!
 //! Every process and file made here is gone when the test program ends, even by SIGKILL.
-#![allow(dead_code, unused_imports, unused_macros)]
 
 #[macro_use]
 mod each;
@@ -65,10 +64,10 @@ pub use haproxy::HaProxy;
 pub use mysql_async::prelude::Queryable;
 pub use mysql_async::{Conn, ServerError};
 pub use process::{Output, Process, free_port, run, run_with_input, scratch};
-pub use proxy::{Launch, Proxy, Response, binary};
+pub use proxy::{Launch, Proxy, binary};
 pub use raw::{Login, Packet, Raw};
 pub use rows::{Pending, Row, Rows, Sql, server_error};
 pub use server::{Flavor, Server};
 pub use spare::on_spare_server;
-pub use tap::{Tap, Traffic};
+pub use tap::Tap;
 pub use wait::{eventually, eventually_some, within};

@@ -287,6 +287,7 @@ impl Proxy {
         logged(&self.process, text).await
     }
 
+    #[allow(dead_code)] // Only the benchmarks look at it.
     pub fn process(&self) -> &Process {
         &self.process
     }
