@@ -41,7 +41,7 @@ pub struct Control {
     cancel_wait: Duration,
     cancels: Place,
     samples: Place,
-    /// The server has refused a second connection, so samples go over the one that cancels.
+    /// Until the server has granted a second connection, samples go over the one that cancels.
     shares: AtomicBool,
     /// When the last finished check began.
     checked: Mutex<Option<Instant>>,
@@ -59,7 +59,7 @@ impl Control {
             cancel_wait,
             cancels: Place::default(),
             samples: Place::default(),
-            shares: AtomicBool::new(false),
+            shares: AtomicBool::new(true),
             checked: Mutex::default(),
             facts: ArcSwapOption::empty(),
             health: ArcSwapOption::empty(),
