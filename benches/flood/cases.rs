@@ -84,7 +84,7 @@ impl Bench<'_> {
                 flooded.p99_ms / quiet.p99_ms,
             );
             println!(
-                "  {:<10}{:>11.0}{:>11.0}{kept:>6.0}%{:>8.2} ms{:>8.2} ms{rise:>6.1}x{reports:>9}",
+                "  {:<10}{:>11.0}{:>11.0}{kept:>6.0}%{:>8.2} ms{:>8.2} ms{rise:>6.2}x{reports:>9}",
                 way.name(),
                 quiet.per_second,
                 flooded.per_second,

@@ -31,8 +31,8 @@ pub const MIXES: &[Mix] = &[
         oltp_threads: 6,
         reporters: 24,
         reports: &[
-            "SELECT LEFT(c, 3), COUNT(*), MAX(MD5(CONCAT(pad, {n}))) FROM sbtest1 WHERE id <= {rows} GROUP BY 1",
-            "SELECT id FROM sbtest1 WHERE id <= {rows} ORDER BY SHA1(CONCAT(c, c, pad, {n})) LIMIT 10",
+            "SELECT LEFT(c, 3), COUNT(*), MAX(SHA2(CONCAT(pad, {n}), 256)) FROM sbtest1 WHERE id <= {rows} GROUP BY 1",
+            "SELECT id FROM sbtest1 WHERE id <= {rows} ORDER BY SHA2(CONCAT(c, c, pad, {n}), 256) LIMIT 10",
             "SELECT COUNT(DISTINCT k % 5000, CRC32(REVERSE(c)) % 7) FROM sbtest1 WHERE id <= {rows} AND k <> {n}",
         ],
         report_seconds: 0.4,

@@ -57,7 +57,9 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::TopLevel => f.write_str("top level"),
-            Self::Group(path) => write!(f, "group '{path}'"),
+            Self::Group(path) => {
+                write!(f, "group '{}'", path.replace(char::is_control, "\u{fffd}"))
+            }
             Self::Selector(id) => write!(f, "selector {id}"),
         }
     }

@@ -21,7 +21,7 @@ impl Spec {
             Error::InFile {
                 line,
                 column,
-                problem,
+                problem: format!("not valid JSON: {problem}"),
             }
         })?;
         let mut reader = Reader {

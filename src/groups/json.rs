@@ -101,8 +101,14 @@ impl<'de> Visitor<'de> for Seed<'_> {
         Ok(Json::Scalar(value.into()))
     }
 
+    /// Programs that generate a file often write 4 as `4.0`.
     fn visit_f64<E>(self, value: f64) -> Result<Json, E> {
-        Ok(Json::Scalar(value.into()))
+        let whole = value as i64;
+        Ok(Json::Scalar(if whole as f64 == value {
+            whole.into()
+        } else {
+            value.into()
+        }))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Json, E> {

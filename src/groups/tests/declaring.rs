@@ -22,7 +22,7 @@ fn build(groups: &str) -> Result<Tree, String> {
 fn a_file_may_be_typed_in_many_ways() {
     let text = "\u{feff}{\"root_groups\": [{\"NAME\": \"g\", \"hard_concurrency_limit\": \"7\",\r\n\
         \"softMemoryLimit\": \"1.5 gb\", \"hardCpuLimit\": \"1.5H\", \"schedulingPolicy\": \"WEIGHTED_FAIR\",\r\n\
-        \"softCpuLimit\": null, \"subGroups\": null, \"jmxExport\": true, \"hardPhysicalDataScanLimit\": null}],\r\n\
+        \"maxQueued\": 0.0, \"softCpuLimit\": null, \"subGroups\": null, \"jmxExport\": true, \"hardPhysicalDataScanLimit\": null}],\r\n\
         \"selectors\": [{\"group\": \"g\", \"user\": null}], \"cpuQuotaPeriod\": \"5M\"}";
     let tree = Tree::build(&load(text).unwrap(), &Context::default()).unwrap();
     let expected = Settings {
@@ -177,6 +177,11 @@ fn no_part_of_a_half_written_file_loads() {
     for end in 0..whole.len() {
         assert!(load(&whole[..end]).unwrap_err().starts_with("line "));
     }
+    assert!(
+        load("// groups")
+            .unwrap_err()
+            .starts_with("line 1, column 1: not valid JSON")
+    );
     assert!(
         load("{}")
             .unwrap_err()
