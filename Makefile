@@ -56,4 +56,5 @@ bench-parts:
 
 bench-flood:
 	@$(NEED) $(MARIADB) sysbench:sysbench
-	cargo bench --locked --bench flood -- $(FILTER) $(DURATION:%=--seconds %) $(CHART:%=--chart %)
+	cargo bench --locked --bench flood -- $(FILTER) $(DURATION:%=--seconds %) \
+		$(REPORTERS:%=--reporters %) $(CHART:%=--chart %)

@@ -47,7 +47,7 @@ pub async fn record(bench: &Bench<'_>) -> String {
         version.split('-').next().unwrap(),
         std::thread::available_parallelism().unwrap()
     );
-    draw(&seconds, &caption, mix.reporters).unwrap()
+    draw(&seconds, &caption, bench.reports.clients).unwrap()
 }
 
 fn draw(

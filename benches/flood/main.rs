@@ -32,6 +32,9 @@ struct Options {
     /// How long each measurement of OLTP lasts
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
+    /// How many clients send reports, instead of the mix's own number
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=500))]
+    reporters: Option<u16>,
     /// Records one run of `scans` on MariaDB instead, and draws it to this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -109,10 +112,11 @@ async fn server(flavor: Flavor) -> Db {
 }
 
 async fn bench<'a>(db: &'a Db, mix: &'a Mix, options: &Options) -> Bench<'a> {
-    let reports = Reports::calibrate(db, mix).await;
+    let mut reports = Reports::calibrate(db, mix).await;
+    reports.clients = options.reporters.map_or(reports.clients, usize::from);
     println!(
         "\n{}: {} with {} threads, and {} clients with reports of {:.2} s",
-        mix.name, mix.oltp, mix.oltp_threads, mix.reporters, reports.seconds_each
+        mix.name, mix.oltp, mix.oltp_threads, reports.clients, reports.seconds_each
     );
     Bench {
         db,

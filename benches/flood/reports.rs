@@ -11,7 +11,7 @@ use crate::support::*;
 
 pub struct Reports {
     texts: Arc<[String]>,
-    clients: usize,
+    pub clients: usize,
     /// What one takes on the idle server, on average.
     pub seconds_each: f64,
 }
