@@ -1,4 +1,4 @@
-//! The workloads. Protection's constants were chosen with `scans` alone.
+//! The workloads. Protection's constants are not tuned to any of them.
 
 pub const ROWS: u32 = 500_000;
 
