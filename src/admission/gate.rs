@@ -347,7 +347,7 @@ impl Gate {
                 read_only: live.read_only,
             });
             state.parts.clear();
-            state.parts.shrink_to(4);
+            state.parts.shrink_to(1);
         }
         if let Some(kept) = state.kept.take_if(|_| !keep_slot) {
             admission.release(now, kept.ticket, Duration::ZERO);

@@ -123,8 +123,11 @@ impl Admission {
     }
 
     pub fn groups(&self) -> Vec<GroupStatus> {
-        self.slots
-            .read(|scheduler| scheduler.groups(Instant::now()))
+        let mut groups = self
+            .slots
+            .read(|scheduler| scheduler.groups(Instant::now()));
+        GroupStatus::sort(&mut groups);
+        groups
     }
 
     pub fn totals(&self) -> Vec<GroupTotals> {

@@ -86,7 +86,11 @@ impl Seat {
         Self {
             connection_id,
             opened,
-            state: Mutex::default(),
+            // Nearly every packet is one statement, and an idle session keeps room for no more.
+            state: Mutex::new(State {
+                parts: Vec::with_capacity(1),
+                ..State::default()
+            }),
             is_busy: AtomicBool::new(false),
             poke: Notify::new(),
             rows: AtomicU64::new(0),

@@ -19,6 +19,9 @@ use super::door::Door;
 use super::{Shared, serve};
 
 const BACKLOG: i32 = 4096;
+/// Ready sessions wait their turn in the kernel, first come first served. Taken all at once they
+/// would overflow the runtime's queue into one that is seldom looked at, and starve there.
+const EVENTS_PER_POLL: usize = 64;
 /// Finds a client whose host has vanished in about two minutes.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
@@ -68,6 +71,8 @@ impl Listener {
             let runtime = Builder::new_multi_thread()
                 .worker_threads(1)
                 .thread_name(name)
+                .max_io_events_per_tick(EVENTS_PER_POLL)
+                .event_interval(2 * EVENTS_PER_POLL as u32)
                 .enable_all()
                 .build()?;
             workers.push(Worker {

@@ -35,7 +35,7 @@ impl Loaded {
             Self::Refused(refusal, id) => Box::pin(session.refuse_statement(&refusal, id)).await,
         };
         session.subjects.clear();
-        session.subjects.shrink_to(4);
+        session.subjects.shrink_to(1);
         done
     }
 }

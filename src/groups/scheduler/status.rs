@@ -50,6 +50,7 @@ impl Counters {
 /// One live instance. Counts and usage include everything below it.
 #[derive(Clone, Debug)]
 pub struct GroupStatus {
+    route: Route,
     pub name: Arc<str>,
     pub declared: Arc<str>,
     pub is_leaf: bool,
@@ -70,6 +71,15 @@ pub struct GroupStatus {
     pub counters: Counters,
 }
 
+impl GroupStatus {
+    /// Each parent comes before its children, and siblings by name.
+    pub fn sort(groups: &mut [Self]) {
+        groups.sort_unstable_by(|a, b| {
+            (a.route.segments(), &a.declared).cmp(&(b.route.segments(), &b.declared))
+        });
+    }
+}
+
 /// All instances of one declared group, past and present.
 #[derive(Clone, Debug, Default)]
 pub struct GroupTotals {
@@ -84,15 +94,14 @@ pub struct GroupTotals {
 }
 
 impl<T> Scheduler<T> {
-    /// Each parent comes before its children, and siblings by name.
+    /// In no order, so that the driver can [sort](GroupStatus::sort) them outside its lock.
     pub fn groups(&self, now: Instant) -> Vec<GroupStatus> {
-        let mut live: Vec<_> = self.live().collect();
-        live.sort_unstable_by_key(|instance| {
-            (instance.route.segments(), instance.route.declared())
-        });
-        live.into_iter()
-            .map(|instance| instance.status(now.max(self.now)))
-            .collect()
+        let mut groups = Vec::with_capacity(self.instances.len());
+        groups.extend(
+            self.live()
+                .map(|instance| instance.status(now.max(self.now))),
+        );
+        groups
     }
 
     /// One live instance.
@@ -144,6 +153,7 @@ impl Instance {
             .cpu
             .map_or(self.slots(), |cpu| cpu.slots(self.slots(), now));
         GroupStatus {
+            route: self.route.clone(),
             name: self.route.name().clone(),
             declared: self.group.path.clone(),
             is_leaf: self.group.is_leaf,

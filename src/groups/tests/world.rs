@@ -256,7 +256,8 @@ impl World {
     }
 
     pub fn names(&self) -> String {
-        let groups = self.scheduler.groups(self.now);
+        let mut groups = self.scheduler.groups(self.now);
+        GroupStatus::sort(&mut groups);
         groups
             .iter()
             .map(|group| &*group.name)

@@ -145,7 +145,7 @@ pub async fn open(
         request_buffer: Default::default(),
         reader: Default::default(),
         statements: Default::default(),
-        subjects: Vec::new(),
+        subjects: Vec::with_capacity(1),
         held: shared.resources.statement_bytes.empty_share(),
     };
     Ok(Some((Box::new(session), place)))

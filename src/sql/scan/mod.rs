@@ -61,7 +61,7 @@ impl Batch {
     /// Empties the batch, and gives back the memory that a large packet took.
     pub fn trim(&mut self) {
         self.statements.clear();
-        self.statements.shrink_to(4);
+        self.statements.shrink_to(2);
         self.patterns.clear();
         self.patterns.shrink_to(1024);
         self.lists.shrink();
