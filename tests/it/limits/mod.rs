@@ -46,6 +46,7 @@ fn assert_names(error: &ServerError, limit: &str) {
 
 #[track_caller]
 fn assert_grew_less(proxy: &Proxy, before: u64, bytes: usize) {
-    let grown = proxy.memory("VmHWM") - before;
+    // The kernel updates the peak lazily, so it can be seen to fall.
+    let grown = proxy.memory("VmHWM").saturating_sub(before);
     assert!(grown < bytes as u64, "grew by {grown} bytes");
 }
