@@ -139,6 +139,22 @@ impl Process {
                 .unwrap()
                 .success()
         );
+        // A signal takes a moment to reach every thread, and meanwhile the others go on answering.
+        while name == "STOP" && !self.is_stopped() {
+            std::thread::yield_now();
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        threads.all(|thread| {
+            let status = std::fs::read_to_string(thread.unwrap().path().join("status"));
+            status.map_or(true, |status| {
+                ["T", "Z"]
+                    .iter()
+                    .any(|state| status.contains(&format!("State:\t{state}")))
+            })
+        })
     }
 
     /// `None` while the program runs.
