@@ -48,6 +48,7 @@ pub struct Control {
     facts: ArcSwapOption<ServerFacts>,
     health: ArcSwapOption<Health>,
     last_run: ArcSwapOption<Run>,
+    last_grants: ArcSwapOption<Vec<String>>,
 }
 
 impl Control {
@@ -64,6 +65,7 @@ impl Control {
             facts: ArcSwapOption::empty(),
             health: ArcSwapOption::empty(),
             last_run: ArcSwapOption::empty(),
+            last_grants: ArcSwapOption::empty(),
         });
         tokio::spawn(keep_up(Arc::downgrade(&control)));
         control
@@ -249,9 +251,29 @@ impl Control {
         .await
     }
 
+    /// A connection keeps the global privileges of the moment of its login, while SHOW GRANTS
+    /// tells today's. So grants that were not already known before the login take a second one.
     async fn open(&self) -> Result<Lane, Error> {
+        let known = self.last_grants.load_full();
+        let lane = self.log_in().await?;
+        if known.as_deref() == Some(&lane.grant_lines) {
+            return Ok(lane);
+        }
+        let Ok(mut second) = self.log_in().await else {
+            // The server may have room for only one.
+            return Ok(lane);
+        };
+        // Should they have changed yet again, the next check sees a change.
+        second.grant_lines = lane.grant_lines;
+        lane.connection.close().await;
+        Ok(second)
+    }
+
+    async fn log_in(&self) -> Result<Lane, Error> {
         let lane = Lane::open(&self.server, self.last_run.load_full().as_deref()).await?;
         self.last_run.store(Some(Arc::new(lane.run.clone())));
+        self.last_grants
+            .store(Some(Arc::new(lane.grant_lines.clone())));
         Ok(lane)
     }
 

@@ -11,7 +11,7 @@ pub(super) struct Lane {
     pub connection: Connection,
     pub run: Run,
     sampler: Sampler,
-    grant_lines: Vec<String>,
+    pub grant_lines: Vec<String>,
     grants: Grants,
 }
 
