@@ -1,6 +1,10 @@
 //! The `wlm-proxy` command.
 
+use std::process::ExitCode;
+use std::time::Duration;
+
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 use wlm_proxy::config::Flags;
 use wlm_proxy::ops;
 
@@ -23,18 +27,31 @@ enum Command {
     Sql(ops::Script),
 }
 
-// Sessions have threads of their own. This runtime is for the watchdog, the console and HTTP.
-#[tokio::main(worker_threads = 1)]
-async fn main() {
-    let Cli { command, flags } = Cli::parse();
-    let outcome = match command {
-        None => ops::serve(flags).await,
-        Some(Command::Check) => ops::check(&flags).await,
-        Some(Command::Sql(script)) => script.run(&flags).await,
-    };
-    if let Err(error) = &outcome {
-        eprintln!("wlm-proxy: {error:#}");
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("wlm-proxy: {error:#}");
+            ExitCode::FAILURE
+        }
     }
-    // Returning would wait for blocking work, such as a name lookup that hangs.
-    std::process::exit(outcome.is_err().into())
+}
+
+fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
+    // Sessions have threads of their own. This runtime is for the watchdog, the console and HTTP.
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            None => ops::serve(flags).await,
+            Some(Command::Check) => ops::check(&flags).await,
+            Some(Command::Sql(script)) => script.run(&flags).await,
+        }
+    });
+    // A TLS handshake that is still under way when the process exits can abort it. The wait is
+    // bounded, since blocking work such as a name lookup may hang.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    outcome
 }

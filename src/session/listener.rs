@@ -47,7 +47,9 @@ struct Detached(Option<Runtime>);
 impl Drop for Detached {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
+            // Waited for, so that no TLS work is under way when the process exits.
+            let _ =
+                std::thread::spawn(|| runtime.shutdown_timeout(Duration::from_millis(200))).join();
         }
     }
 }
