@@ -13,12 +13,21 @@ pub const FILE_NAME: &str = "wlm.db";
 pub const FORMAT_VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WLMP");
 
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not do while a child that is being spawned still shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 /// Creates the directory if need be. The lock ends with the process, however that ends.
-pub fn lock(dir: &Path) -> Result<File, Problem> {
+pub fn lock(dir: &Path) -> Result<Lock, Problem> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let lock = create_private(&dir.join("wlm.lock"))?;
     match lock.try_lock() {
-        Ok(()) => Ok(lock),
+        Ok(()) => Ok(Lock(lock)),
         Err(TryLockError::WouldBlock) => Err(Problem::Locked),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }

@@ -10,7 +10,6 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -23,7 +22,7 @@ pub struct Store {
     /// Fair, so that an operator's change goes in between two batches of history.
     db: FairMutex<Connection>,
     path: PathBuf,
-    _lock: File,
+    _lock: file::Lock,
 }
 
 #[derive(Debug, thiserror::Error)]
