@@ -3,6 +3,7 @@
 use super::connection::Connection;
 use super::facts::{Run, one_row};
 use super::grants::Evidence;
+use super::grants::MemoryView;
 use super::sample::Sampler;
 use super::{Error, Grants, Sample, Server, ServerFacts};
 use crate::config::CancelStatement;
@@ -44,6 +45,12 @@ impl Lane {
     }
 
     pub async fn grants_changed(&mut self) -> Result<bool, Error> {
+        // A view that was denied is tried again, in case the probe crossed the GRANT for it.
+        if self.sampler.memory == MemoryView::Denied
+            && Sampler::probe(&mut self.connection).await?.memory != MemoryView::Denied
+        {
+            return Ok(true);
+        }
         Ok(show_grants(&mut self.connection).await? != self.grant_lines)
     }
 

@@ -179,8 +179,11 @@ async fn the_suggested_grants_are_enough_and_a_revoke_is_noticed(db: Db) {
         let remedy = control.require(need).unwrap_err().remedy;
         db.run(remedy.strip_prefix("run: ").unwrap()).await;
     }
-    control.refresh().await;
-    assert_eq!(control.facts().unwrap().grants.missing, []);
+    eventually("the grants to be found", async || {
+        control.refresh().await;
+        control.facts().unwrap().grants.missing.is_empty()
+    })
+    .await;
     let (id, pending, _holder) = blocked(&db).await;
     sampled(&control, id, |sample| sample.memory.is_some()).await;
     control.cancel(id, Instant::now()).await.unwrap();
