@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use crate::admission::Admission;
 use crate::backend::{Control, Server};
 use crate::config::Settings;
-use crate::session::{Certificate, Listener, Reloadable, Shared};
+use crate::session::{Certificate, FileLimit, Listener, Reloadable, Shared};
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 use crate::wlm::{Reload, Reloaded, Wlm};
@@ -39,6 +39,7 @@ impl Proxy {
     /// Sessions run on threads of their own; all else runs on the caller's runtime.
     pub async fn start(settings: Settings, source: SettingsSource) -> anyhow::Result<Self> {
         let settings = Arc::new(settings);
+        let file_limit = raise_file_limit(&settings)?;
         let store = Store::open(&settings.data_dir)?;
         let certificate = Certificate::load(&settings)?;
         let current = Arc::new(ArcSwap::from_pointee(Reloadable {
@@ -75,6 +76,7 @@ impl Proxy {
             admission: Arc::clone(&admission),
             wlm: Arc::clone(&wlm),
             telemetry: Arc::clone(&telemetry),
+            file_limit,
             resources: Default::default(),
         };
         let listener = Listener::start(settings.listen, settings.threads, shared)
@@ -115,6 +117,19 @@ impl Proxy {
         )
         .0;
     }
+}
+
+fn raise_file_limit(settings: &Settings) -> anyhow::Result<FileLimit> {
+    let limit =
+        FileLimit::raise(settings.threads).context("cannot raise the limit on open files")?;
+    if limit.sessions < settings.limits.connections {
+        tracing::warn!(
+            files = limit.files,
+            sessions = limit.sessions,
+            "the limit on open files allows fewer sessions than limits.connections"
+        );
+    }
+    Ok(limit)
 }
 
 /// A proxy whose upkeep has died would look healthy and enforce nothing, so it ends instead.

@@ -11,9 +11,6 @@ use super::{http, logs};
 use crate::config::{Flags, Settings};
 use crate::{Proxy, SettingsSource};
 
-/// Descriptors for the store, the listeners, the runtimes and HTTP.
-const SPARE_FILES: u64 = 256;
-
 /// Runs the proxy until it is told to stop.
 pub async fn serve(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.load()?;
@@ -30,7 +27,6 @@ async fn run(flags: Flags, settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     ]);
-    raise_file_limit(settings.limits.connections)?;
 
     let mut web = None;
     if let Some(address) = settings.http {
@@ -94,19 +90,4 @@ fn reread(flags: Flags, running: Settings) -> SettingsSource {
         }
         Ok(settings)
     })
-}
-
-/// Each session takes two descriptors, and the usual soft limit is 1,024.
-fn raise_file_limit(connections: usize) -> anyhow::Result<()> {
-    let files =
-        rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
-    let sessions = files.saturating_sub(SPARE_FILES) / 2;
-    if sessions < connections as u64 {
-        tracing::warn!(
-            files,
-            sessions,
-            "the limit on open files allows fewer sessions than limits.connections"
-        );
-    }
-    Ok(())
 }

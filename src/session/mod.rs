@@ -8,6 +8,7 @@ mod certificate;
 mod commands;
 mod door;
 mod fault;
+mod files;
 mod inbox;
 mod legs;
 mod link;
@@ -29,6 +30,7 @@ use arc_swap::ArcSwap;
 use tokio::net::TcpStream;
 
 pub use certificate::Certificate;
+pub use files::FileLimit;
 pub use listener::Listener;
 
 use self::budget::{Budget, Share, Turns};
@@ -57,6 +59,7 @@ pub struct Shared {
     pub admission: Arc<Admission>,
     pub wlm: Arc<Wlm>,
     pub telemetry: Arc<Telemetry>,
+    pub file_limit: FileLimit,
     pub resources: Resources,
 }
 

@@ -26,7 +26,7 @@ use super::fault::{Fault, Party};
 use super::legs::Legs;
 use super::link::Link;
 use super::state::State;
-use super::{Session, Shared};
+use super::{FileLimit, Session, Shared};
 use crate::config::{Limits, Settings};
 use crate::sql::Dialect;
 use crate::wire::answer::Answer;
@@ -152,15 +152,19 @@ pub async fn open(
 }
 
 fn take_places(shared: &Shared, limits: &Limits) -> Result<(Share, Share), Fault> {
-    let full =
-        |what, name, limit| Party::Proxy.fault(format!("too many {what} (limits.{name}={limit})"));
-    let place = shared.resources.connections.take_one(limits.connections);
-    let place = place.ok_or_else(|| full("connections", "connections", limits.connections))?;
-    let pending = shared.resources.logins.take_one(limits.pending_logins);
-    Ok((
-        place,
-        pending.ok_or_else(|| full("logins under way", "pending_logins", limits.pending_logins))?,
-    ))
+    let too_many = |what: String| Party::Proxy.fault(format!("too many {what}"));
+    let (FileLimit { files, sessions }, most) = (shared.file_limit, limits.connections);
+    let Some(place) = shared.resources.connections.take_one(most.min(sessions)) else {
+        return Err(too_many(match sessions < most {
+            true => format!("connections: {files} open files (ulimit -n) allow {sessions}"),
+            false => format!("connections (limits.connections={most})"),
+        }));
+    };
+    let most = limits.pending_logins;
+    let pending = shared.resources.logins.take_one(most);
+    let pending = pending
+        .ok_or_else(|| too_many(format!("logins under way (limits.pending_logins={most})")))?;
+    Ok((place, pending))
 }
 
 async fn real_peer(

@@ -5,39 +5,68 @@ use std::process::Command;
 
 use super::*;
 
+const STOP_SLEEPERS: &str =
+    "wlm add_rule name=stop action=kill predicate='query_execution_time>100 && sql like %sleep%'";
+
+/// Logs in until a client is turned away, and returns what it was told.
+async fn crowd_in(db: &Db, proxy: &Proxy, crowd: &mut Vec<Raw>) -> String {
+    loop {
+        match Login::new(&db.bi).try_at(proxy).await {
+            Ok(raw) => crowd.push(raw),
+            Err(packet) => return packet.error().message,
+        }
+    }
+}
+
+async fn clients_cannot_take_the_descriptors_that_an_operator_needs(db: Db) {
+    create_tables(&db).await;
+    let launch = with_slots(&db, 1).under(["prlimit", "--nofile=256"]);
+    let proxy = launch.http().start().await;
+    let mut old = proxy.connect(&db.app).await;
+
+    let mut crowd = Vec::new();
+    let message = crowd_in(&db, &proxy, &mut crowd).await;
+    assert!(
+        message.contains("256 open files (ulimit -n) allow 32"),
+        "{message}"
+    );
+    assert_eq!(crowd.len(), 31);
+    proxy.console().await.run(STOP_SLEEPERS).await;
+    assert_eq!(old.error("SELECT SLEEP(600)").await.code, 1317);
+    assert_eq!(proxy.get("/metrics").await.status, 200);
+}
+
 async fn without_descriptors_new_clients_are_told_so_and_old_ones_go_on(db: Db) {
     create_tables(&db).await;
     let proxy = with_slots(&db, 1).start().await;
     let mut old = proxy.connect(&db.app).await;
-    proxy.wlm("wlm status").await;
+    proxy.wlm(STOP_SLEEPERS).await;
+    let open = || fs::read_dir(format!("/proc/{}/fd", proxy.pid())).unwrap();
+    let at_rest = open().count();
 
     // A session takes two, so they run out at the accept under one limit and at the dial under the next.
     let (mut crowd, mut messages) = (Vec::new(), Vec::new());
-    for limit in 70..74 {
+    for limit in at_rest + 20..at_rest + 24 {
         let (pid, limit) = (proxy.pid().to_string(), format!("--nofile={limit}:"));
         let mut prlimit = Command::new("prlimit");
         run(prlimit.args(["--pid", &pid, &limit])).await.success();
         for _ in 0..3 {
-            messages.push(loop {
-                match Login::new(&db.bi).try_at(&proxy).await {
-                    Ok(raw) => crowd.push(raw),
-                    Err(packet) => break packet.error().message,
-                }
-            });
+            messages.push(crowd_in(&db, &proxy, &mut crowd).await);
         }
     }
     for cause in ["out of file descriptors", "Too many open files"] {
         assert!(messages.iter().any(|it| it.contains(cause)), "{messages:?}");
     }
     assert_eq!(old.value("SELECT COUNT(*) FROM digits").await, "10");
-    proxy
-        .wlm("wlm add_rule name=stop action=kill predicate='query_execution_time>100 && sql like %sleep%'")
-        .await;
     assert_eq!(old.error("SELECT SLEEP(600)").await.code, 1317);
 
     drop(crowd);
-    let open = || fs::read_dir(format!("/proc/{}/fd", proxy.pid())).unwrap();
-    eventually("descriptors to be free", async || open().count() < 60).await;
+    // The second control connection may have come up since.
+    eventually("descriptors to be free", async || {
+        open().count() <= at_rest + 1
+    })
+    .await;
+    proxy.wlm("wlm delete_rule name=stop").await;
     assert_recovered(&db, &proxy).await;
 }
 
@@ -104,6 +133,7 @@ async fn a_jump_of_the_clock_neither_ends_nor_prolongs_a_wait(db: Db) {
 }
 
 on_each_server!(
+    clients_cannot_take_the_descriptors_that_an_operator_needs,
     without_descriptors_new_clients_are_told_so_and_old_ones_go_on,
     a_jump_of_the_clock_neither_ends_nor_prolongs_a_wait,
 );
