@@ -7,7 +7,7 @@ use super::fault::Fault;
 use super::request::Request;
 use crate::admission::Refusal;
 use crate::telemetry::Class;
-use crate::wire::{Command, Ending, Malformed, Shape};
+use crate::wire::{Command, Control, Ending, Malformed, Shape};
 
 pub(super) const PLAIN: Shape = Shape::Results { cursor: false };
 
@@ -31,7 +31,8 @@ impl Session {
                     self.load_prepared(id, cursor).run(self, &request).await?;
                 }
                 Ok(Command::Quit) => break,
-                Ok(command) => Box::pin(self.control(command, &request)).await?,
+                Ok(Command::Control(command)) => Box::pin(self.control(command, &request)).await?,
+                Ok(Command::Unknown(code)) => Box::pin(self.refuse_command(code)).await?,
                 Err(malformed) => Box::pin(self.refuse_malformed(malformed)).await?,
             }
             // This only gives back: whatever the command added was counted before it ran.
@@ -42,22 +43,21 @@ impl Session {
     }
 
     /// These meet no rule and wait for no slot.
-    async fn control(&mut self, command: Command<'_>, request: &Request) -> Result<(), Fault> {
+    async fn control(&mut self, command: Control<'_>, request: &Request) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Control);
         match command {
-            Command::Prepare(sql) => self.prepare(request, sql).await,
-            Command::LongData(id) => self.long_data(request, id).await,
-            Command::ResetStatement(id) => self.reset_statement(request, id).await,
-            Command::Close(id) => self.close_statement(request, id).await,
-            Command::Fetch(_) => self.pass(request, Shape::Rows).await.map(drop),
-            Command::ChangeUser => self.change_user(request).await,
-            Command::UseDatabase(name) => {
+            Control::Prepare(sql) => self.prepare(request, sql).await,
+            Control::LongData(id) => self.long_data(request, id).await,
+            Control::ResetStatement(id) => self.reset_statement(request, id).await,
+            Control::Close(id) => self.close_statement(request, id).await,
+            Control::ChangeUser => self.change_user(request).await,
+            Control::UseDatabase(name) => {
                 if !self.pass(request, PLAIN).await?.is_error() {
                     self.state.database = String::from_utf8_lossy(name).into_owned();
                 }
                 Ok(())
             }
-            Command::ResetConnection => {
+            Control::ResetConnection => {
                 if let Ending::Ok(status) = self.pass(request, PLAIN).await? {
                     self.start_afresh();
                     self.state.restore_charset();
@@ -65,18 +65,16 @@ impl Session {
                 }
                 Ok(())
             }
-            Command::Other(shape) => self.pass(request, shape).await.map(drop),
-            // Nothing is forwarded whose reply the proxy could not follow.
-            Command::Unknown(_) | Command::Query(_) | Command::Execute { .. } | Command::Quit => {
-                let message = format!(
-                    "wlm: not run: unknown command {:#04x}",
-                    request.payload()[0]
-                );
-                self.legs
-                    .send_error(ErrorKind::ER_UNKNOWN_COM_ERROR, &message)
-                    .await
-            }
+            Control::Other(shape) => self.pass(request, shape).await.map(drop),
         }
+    }
+
+    /// Nothing is forwarded whose reply the proxy could not follow.
+    async fn refuse_command(&mut self, code: u8) -> Result<(), Fault> {
+        let message = format!("wlm: not run: unknown command {code:#04x}");
+        self.legs
+            .send_error(ErrorKind::ER_UNKNOWN_COM_ERROR, &message)
+            .await
     }
 
     /// Forwards a command and relays its reply.
@@ -106,11 +104,11 @@ impl Session {
         self.shared.telemetry.refused(refusal.label(), "");
         match command {
             // It has no reply; the execute that follows gets the error.
-            Some(Command::LongData(id)) => {
+            Some(Command::Control(Control::LongData(id))) => {
                 self.statements.spoil(id, refusal);
                 return Ok(());
             }
-            Some(Command::Prepare(_)) => self.statements.forget_last(),
+            Some(Command::Control(Control::Prepare(_))) => self.statements.forget_last(),
             Some(Command::Execute { id, .. }) => self.drop_long_data(id).await?,
             _ => {}
         }

@@ -15,23 +15,28 @@ impl StatementId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command<'a> {
     Query(&'a [u8]),
-    Prepare(&'a [u8]),
     /// MariaDB's bulk execute too.
     Execute {
         id: StatementId,
         cursor: bool,
     },
+    Control(Control<'a>),
+    Quit,
+    Unknown(u8),
+}
+
+/// A command that runs no statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Control<'a> {
+    Prepare(&'a [u8]),
     LongData(StatementId),
     ResetStatement(StatementId),
-    Fetch(StatementId),
     Close(StatementId),
     UseDatabase(&'a [u8]),
     ChangeUser,
     ResetConnection,
-    Quit,
     /// Changes nothing that the proxy tracks, and is answered in this shape.
     Other(Shape),
-    Unknown(u8),
 }
 
 impl<'a> Command<'a> {
@@ -59,26 +64,31 @@ impl<'a> Command<'a> {
         let mut cursor = Cursor::new(payload, "command packet");
         Ok(match cursor.u8()? {
             0x01 => Self::Quit,
-            0x02 => Self::UseDatabase(cursor.rest()),
             0x03 => {
                 if capabilities.contains(Capabilities::QUERY_ATTRIBUTES) {
                     skip_attributes(&mut cursor)?;
                 }
                 Self::Query(cursor.rest())
             }
-            0x11 => Self::ChangeUser,
-            0x16 => Self::Prepare(cursor.rest()),
-            0x17 => {
-                let id = StatementId(cursor.u32()?);
-                Self::Execute {
-                    id,
-                    cursor: cursor.u8()? & 0x07 != 0,
-                }
-            }
+            0x17 => Self::Execute {
+                id: StatementId(cursor.u32()?),
+                cursor: cursor.u8()? & 0x07 != 0,
+            },
             0xFA => Self::Execute {
                 id: StatementId(cursor.u32()?),
                 cursor: false,
             },
+            code => Control::parse(code, cursor)?.map_or(Self::Unknown(code), Self::Control),
+        })
+    }
+}
+
+impl<'a> Control<'a> {
+    fn parse(code: u8, mut cursor: Cursor<'a>) -> Result<Option<Self>, Malformed> {
+        Ok(Some(match code {
+            0x02 => Self::UseDatabase(cursor.rest()),
+            0x11 => Self::ChangeUser,
+            0x16 => Self::Prepare(cursor.rest()),
             0x18 => {
                 let id = StatementId(cursor.u32()?);
                 // Without it MySQL answers this command, and every later reply would be one late.
@@ -87,22 +97,21 @@ impl<'a> Command<'a> {
             }
             0x19 => Self::Close(StatementId(cursor.u32()?)),
             0x1A => Self::ResetStatement(StatementId(cursor.u32()?)),
-            0x1C => Self::Fetch(StatementId(cursor.u32()?)),
             0x1F => Self::ResetConnection,
+            // Fetch from a cursor.
+            0x1C => cursor.u32().map(|_id| Self::Other(Shape::Rows))?,
             // Field list.
             0x04 => Self::Other(Shape::Rows),
-            // Process list.
-            0x0A => Self::Other(Shape::Results { cursor: false }),
             // Statistics.
             0x09 => Self::Other(Shape::Text),
             // Binlog dump, by position and by GTID.
             0x12 | 0x1E => Self::Other(Shape::Binlog),
-            // Refresh, shutdown, kill, debug, ping, register replica, set option.
-            0x07 | 0x08 | 0x0C | 0x0D | 0x0E | 0x15 | 0x1B => {
+            // Refresh, shutdown, process list, kill, debug, ping, register replica, set option.
+            0x07 | 0x08 | 0x0A | 0x0C | 0x0D | 0x0E | 0x15 | 0x1B => {
                 Self::Other(Shape::Results { cursor: false })
             }
-            other => Self::Unknown(other),
-        })
+            _ => return Ok(None),
+        }))
     }
 }
 

@@ -12,7 +12,7 @@ mod outcome;
 mod reply;
 
 pub use capabilities::{Capabilities, Status};
-pub use command::{Command, StatementId};
+pub use command::{Command, Control, StatementId};
 pub use cursor::{Cursor, Malformed};
 pub use greeting::Greeting;
 pub use login::{AuthStep, Login, Plugin};

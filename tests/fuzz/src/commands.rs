@@ -1,7 +1,7 @@
 //! Command packets: the SQL that is judged is the SQL that the server will run.
 
 use wlm_proxy::wire::frame::{self, HEAD, Head};
-use wlm_proxy::wire::{Capabilities, Command};
+use wlm_proxy::wire::{Capabilities, Command, Control};
 
 const ATTRIBUTES: Capabilities = Capabilities::QUERY_ATTRIBUTES;
 const SQL: &[u8] = b"DELETE FROM t";
@@ -11,7 +11,10 @@ pub fn check(packet: &[u8]) {
         [Capabilities::empty(), ATTRIBUTES].map(|flags| Command::parse(packet, flags));
     match packet {
         [0x03, sql @ ..] => assert_eq!(plain, Ok(Command::Query(sql))),
-        [0x16, sql @ ..] => assert_eq!([plain, attributed], [Ok(Command::Prepare(sql)); 2]),
+        [0x16, sql @ ..] => assert_eq!(
+            [plain, attributed],
+            [Ok(Command::Control(Control::Prepare(sql))); 2]
+        ),
         _ => assert_eq!(plain, attributed),
     }
     if let Ok(Command::Query(sql)) = attributed {
