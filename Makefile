@@ -5,6 +5,7 @@
 # make compat                   real clients and MariaDB's client suite, through the proxy
 # make fuzz [FILTER=target]     ten minutes of each fuzz target; docs/testing.md has the settings
 # make soak [SERVER=mysql]      twenty minutes of 500 clients, cancels, rule changes and reloads
+# make limits                   each limit at its default size, in five minutes
 # make bench                    the proxy's cost beside HAProxy's; docs/performance.md has the settings
 # make bench-flood              OLTP under a flood of reports, with and without protection
 
@@ -12,7 +13,7 @@ NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat fuzz soak bench bench-parts bench-flood
+.PHONY: run build test lint compat fuzz soak limits bench bench-parts bench-flood
 
 run: export WLM_BACKEND = $(value BACKEND)
 run: build
@@ -42,6 +43,10 @@ soak:
 	@$(NEED) $(MARIADB)
 	ulimit -n $$(ulimit -Hn) && $(SERVER:%=WLM_SOAK_SERVER=%) $(DURATION:%=WLM_SOAK_SECONDS=%) \
 		cargo test --locked --test it -- --ignored --nocapture soak::
+
+limits:
+	@$(NEED) $(MARIADB)
+	ulimit -n $$(ulimit -Hn) && cargo test --locked --test it -- --ignored --nocapture --test-threads=2 limits::
 
 # Thousands of idle sessions need more descriptors than a shell allows by default.
 bench:

@@ -134,6 +134,36 @@ async fn a_short_freeze_ends_only_the_read_whose_time_ran_out(flavor: Flavor) {
     .await;
 }
 
+async fn a_write_whose_cancel_is_lost_is_reported_as_it_ended(flavor: Flavor) {
+    on_spare_server(flavor, async |db| {
+        create_tables(db).await;
+        let limits = "[limits]\ncancel_wait = '1s'";
+        let proxy = with_slots(db, 3).config(limits).start().await;
+        doom(&proxy).await;
+        let mut raw = proxy.raw(&db.app).await;
+
+        db.server.signal("STOP");
+        raw.send_query("INSERT INTO runs VALUES ('doomed')").await;
+        proxy.logged("cannot cancel a statement").await;
+        reach(&proxy, 1, 0).await;
+        db.server.signal("CONT");
+
+        // The write and its cancel race in the server.
+        let rows = if raw.reply().await[0].is_ok() {
+            "1"
+        } else {
+            "0"
+        };
+        assert_eq!(db.value("SELECT COUNT(*) FROM runs").await, rows);
+        let error = raw.query("INSERT INTO runs VALUES ('next')").await[0].error();
+        assert!(error.message.contains("limits.cancel_wait"), "{error}");
+        assert!(raw.until_closed().await.is_empty());
+        assert_recovered(db, &proxy).await;
+        assert_eq!(db.value("SELECT COUNT(*) FROM runs").await, rows);
+    })
+    .await;
+}
+
 async fn a_long_statement_is_not_taken_for_a_frozen_server(db: Db) {
     let limits = "[limits]\nserver_silence = '5s'";
     let locked_out = db.server.url(&User::new("wlm", "wrong"));
@@ -179,6 +209,7 @@ on_each_server!(
     a_killed_server_cuts_off_every_phase_and_its_restart_needs_no_help,
     a_server_that_stays_frozen_cuts_off_every_phase,
     a_short_freeze_ends_only_the_read_whose_time_ran_out,
+    a_write_whose_cancel_is_lost_is_reported_as_it_ended,
     a_long_statement_is_not_taken_for_a_frozen_server,
     a_full_server_turns_away_only_new_clients,
 );

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod connections;
+mod defaults;
 mod policy;
 mod statements;
 
@@ -13,9 +14,13 @@ const MIB: usize = 1 << 20;
 
 /// `limits` are lines of the `[limits]` table.
 fn capped(db: &Db, limits: &str) -> Launch {
+    capped_at(db, limits, 512 * MIB)
+}
+
+fn capped_at(db: &Db, limits: &str, bytes: usize) -> Launch {
     db.proxy()
         .config(&format!("[limits]\n{limits}"))
-        .under(["prlimit", &format!("--data={}", 512 * MIB)])
+        .under(["prlimit", &format!("--data={bytes}")])
 }
 
 fn one_slot() -> serde_json::Value {
