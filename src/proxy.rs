@@ -16,8 +16,8 @@ use crate::store::Store;
 use crate::telemetry::Telemetry;
 use crate::wlm::{Reload, Reloaded, Wlm};
 
-/// How long the start waits to learn the server's settings. The server may be down.
-const FIRST_CONTACT: Duration = Duration::from_secs(2);
+/// How long the start and the stop wait for the control connections. The server may be down.
+const SERVER_WAIT: Duration = Duration::from_secs(2);
 
 /// Reads the settings again from where they came.
 pub type SettingsSource = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
@@ -54,7 +54,7 @@ impl Proxy {
             Arc::clone(&control),
             Arc::clone(&telemetry),
         );
-        let _ = tokio::time::timeout(FIRST_CONTACT, control.refresh()).await;
+        let _ = tokio::time::timeout(SERVER_WAIT, control.refresh()).await;
         let wlm = Wlm::open(
             Arc::clone(&settings),
             store,
@@ -113,7 +113,7 @@ impl Proxy {
         }
         tokio::join!(
             self.wlm.save(),
-            tokio::time::timeout(FIRST_CONTACT, self.control.close())
+            tokio::time::timeout(SERVER_WAIT, self.control.close())
         )
         .0;
     }
@@ -155,16 +155,14 @@ fn reloader(
     Box::new(move || {
         let settings = Arc::new(source()?);
         let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;
-        Server::new(&settings.backend).map_err(|error| error.to_string())?;
+        let reread = Server::new(&settings.backend).map_err(|error| error.to_string())?;
         let next = Reloadable {
             settings: Arc::clone(&settings),
             certificate,
         };
         let (current, server) = (Arc::clone(&current), Arc::clone(&server));
         let publish = Box::new(move || {
-            if let Err(error) = server.reload(&next.settings.backend) {
-                tracing::warn!(%error, "the backend's files changed during the reload; keeping the old ones");
-            }
+            server.reload(reread);
             current.store(Arc::new(next));
         });
         Ok(Reloaded { settings, publish })

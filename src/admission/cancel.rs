@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::seat::{Cancel, Seat, State};
+use super::seat::{Cancel, Seat, State, Stop};
 use super::{Admission, Gate, Refusal, Severance, Stopped, Subject};
+use crate::backend;
 use crate::sql::Effect;
 use crate::telemetry::EventKind;
 
@@ -15,28 +16,27 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
 impl Admission {
-    /// `cause` is the part that earned it. The first stop stands.
-    pub(super) fn stop(
-        self: &Arc<Self>,
-        seat: &Arc<Seat>,
-        state: &mut State,
-        refusal: Box<Refusal>,
-        cause: usize,
-    ) {
+    /// The first stop stands.
+    pub(super) fn stop(self: &Arc<Self>, seat: &Arc<Seat>, state: &mut State, stop: Stop) {
         let Some(live) = state.live.as_mut().filter(|live| live.stop.is_none()) else {
             return;
         };
         if live.started.is_some() {
-            let part = &state.parts[cause];
+            let part = &state.parts[stop.part];
             let (pattern, route) = (
                 &part.text.pattern,
                 live.terms.route.as_ref().or(Some(&part.route)),
             );
-            self.journal
-                .stopped(EventKind::Cancelled, &refusal, &live.client, pattern, route);
+            self.journal.stopped(
+                EventKind::Cancelled,
+                &stop.refusal,
+                &live.client,
+                pattern,
+                route,
+            );
             tokio::spawn(Arc::clone(self).cancel(Arc::clone(seat), live.serial));
         }
-        live.stop = Some((refusal, cause));
+        live.stop = Some(stop);
         seat.poke.notify_one();
     }
 
@@ -53,7 +53,11 @@ impl Admission {
                 state.cancel = Cancel::InFlight;
             }
             if let Err(error) = self.control.cancel(seat.connection_id, seat.opened).await {
-                if error.may_still_land() && !std::mem::replace(&mut lost, true) {
+                // A pool would keep a session that no cancel can reach for ever, past every limit.
+                let is_out_of_reach = matches!(error, backend::Error::Restarted);
+                if (error.may_still_land() || is_out_of_reach)
+                    && !std::mem::replace(&mut lost, true)
+                {
                     give_up_read(&mut seat.state.lock(), serial);
                 }
                 tracing::warn!(id = seat.connection_id, %error, "cannot cancel a statement");
@@ -70,7 +74,7 @@ impl Admission {
 /// A write is waited for, since it may yet be reported as done.
 fn give_up_read(state: &mut State, serial: u64) {
     let stop = state.still(serial).filter(|live| live.read_only);
-    if let Some((refusal, _)) = stop.and_then(|live| live.stop.clone()) {
+    if let Some(Stop { refusal, .. }) = stop.and_then(|live| live.stop.clone()) {
         state.sever(Severance::CancelLost(Stopped {
             refusal,
             read_only: true,
@@ -102,7 +106,7 @@ impl Victims {
         {
             let mut state = seat.state.lock();
             if ordinal < succeeded && state.still(serial).is_some() {
-                admission.stop(&seat, &mut state, Box::new(Refusal::KillQuery), 0);
+                admission.stop(&seat, &mut state, Refusal::KillQuery.into());
             }
         }
     }
@@ -147,7 +151,7 @@ impl Gate {
         let is_read = state.live.as_ref().is_some_and(|live| live.read_only);
         if is_read {
             self.admission
-                .stop(&self.seat, &mut state, Box::new(Refusal::ClientLeft), 0);
+                .stop(&self.seat, &mut state, Refusal::ClientLeft.into());
         }
         is_read
     }

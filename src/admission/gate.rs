@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::bulk::{self, BULKY};
 use super::part::{Part, Terms, Text};
 use super::protection::Streak;
-use super::seat::{Kept, Live, Review, Seat, State};
+use super::seat::{Kept, Live, Review, Seat, State, Stop};
 use super::{Admission, Policy, Refusal, Stopped, Subject};
 use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
 use crate::rules::{Memo, Stage};
@@ -85,14 +85,13 @@ impl Admission {
         &self,
         seat: &Seat,
         state: &mut State,
-        refusal: Box<Refusal>,
-        cause: usize,
+        Stop { refusal, part }: Stop,
     ) -> Box<Refusal> {
         if let Some(live) = state.live.take() {
             if let Some(ticket) = live.ticket {
                 self.release(Instant::now(), ticket, Duration::ZERO);
             }
-            let part = &state.parts[cause];
+            let part = &state.parts[part];
             let route = live.terms.route.as_ref().unwrap_or(&part.route);
             self.journal
                 .refused(&refusal, &live.client, &part.text.pattern, Some(route));
@@ -182,8 +181,8 @@ impl Gate {
                 Decision::Wait
             }
             Some(Arrival::Refuse(why)) => {
-                let refusal = Box::new(Refusal::Queue(why));
-                Decision::Refuse(self.admission.turn_down(&self.seat, &mut state, refusal, 0))
+                let refusal = Refusal::Queue(why).into();
+                Decision::Refuse(self.admission.turn_down(&self.seat, &mut state, refusal))
             }
         };
         self.progress(0, 0);
@@ -273,10 +272,10 @@ impl Gate {
         let admission = &self.admission;
         let mut state = self.seat.state.lock();
         let live = state.live.as_mut()?;
-        let (refusal, cause) = match (live.stop.take(), outcome) {
+        let stop = match (live.stop.take(), outcome) {
             (Some(stop), _) => stop,
-            (None, Some(Err(refusal))) => (Box::new(refusal), 0),
-            (None, _) if admission.is_closing() => (Box::new(Refusal::ShuttingDown), 0),
+            (None, Some(Err(refusal))) => refusal.into(),
+            (None, _) if admission.is_closing() => Refusal::ShuttingDown.into(),
             (None, None) => return None,
             (None, Some(Ok(()))) => {
                 let now = Instant::now();
@@ -293,9 +292,7 @@ impl Gate {
                 return Some(Ok(()));
             }
         };
-        Some(Err(
-            admission.turn_down(&self.seat, &mut state, refusal, cause)
-        ))
+        Some(Err(admission.turn_down(&self.seat, &mut state, stop)))
     }
 
     /// The size of the reply so far.
@@ -342,7 +339,7 @@ impl Gate {
                 (Some(ticket), _) => admission.release(now, ticket, usage.cpu),
                 (None, _) => {}
             }
-            stopped = live.stop.map(|(refusal, _)| Stopped {
+            stopped = live.stop.map(|Stop { refusal, .. }| Stopped {
                 refusal,
                 read_only: live.read_only,
             });

@@ -35,6 +35,8 @@ pub enum Refusal {
     TooManyPrepared { limit: u32 },
     #[error("a packet can hold at most {} statements, and execute {} MiB of prepared ones", Batch::MAX_STATEMENTS, super::reader::MAX_EXECUTED_BYTES >> 20)]
     TooManyStatements,
+    #[error("the types of its parameters were in a packet that was refused; bind them again")]
+    TypesLost,
 }
 
 impl Refusal {
@@ -59,6 +61,7 @@ impl Refusal {
                 (ER_MAX_PREPARED_STMT_COUNT_REACHED, "too_many_prepared")
             }
             Self::TooManyStatements => (ER_USER_LIMIT_REACHED, "too_many_statements"),
+            Self::TypesLost => (ER_WRONG_ARGUMENTS, "types_lost"),
         }
     }
 

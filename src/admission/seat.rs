@@ -51,8 +51,23 @@ pub(super) struct Live {
     pub in_transaction: bool,
     pub meter: Meter,
     pub review: Review,
-    /// Why it must not run, or not go on, and which of the parts is the cause.
-    pub stop: Option<(Box<Refusal>, usize)>,
+    pub stop: Option<Stop>,
+}
+
+/// Why a live statement must not run, or not go on.
+#[derive(Clone)]
+pub(super) struct Stop {
+    pub refusal: Box<Refusal>,
+    /// The part that earned it.
+    pub part: usize,
+}
+
+impl From<Refusal> for Stop {
+    /// For what befalls a packet as a whole.
+    fn from(refusal: Refusal) -> Self {
+        let refusal = Box::new(refusal);
+        Self { refusal, part: 0 }
+    }
 }
 
 /// Where the watchdog judges a live statement.

@@ -9,7 +9,7 @@ use parking_lot::MutexGuard;
 use tokio::time::MissedTickBehavior;
 
 use super::part::Terms;
-use super::seat::{Live, Review, Seat, State};
+use super::seat::{Live, Review, Seat, State, Stop};
 use super::{Admission, Policy};
 use crate::rules::{Memo, Phase, Stage};
 
@@ -40,7 +40,7 @@ impl Admission {
                     live.terms.overrun(executing)
                 });
                 if let Some(refusal) = overrun.filter(|_| !policy.paused) {
-                    self.stop(&seat, &mut state, Box::new(refusal), 0);
+                    self.stop(&seat, &mut state, refusal.into());
                 }
             }
         }
@@ -127,7 +127,14 @@ impl Admission {
                     continue;
                 }
                 if let Err(refusal) = part.heed(verdict, &client, &policy.tree) {
-                    return self.stop(seat, state, refusal, index);
+                    return self.stop(
+                        seat,
+                        state,
+                        Stop {
+                            refusal,
+                            part: index,
+                        },
+                    );
                 }
                 changed = true;
             }

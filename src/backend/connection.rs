@@ -11,17 +11,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::server::Unanswered;
 use super::{Error, Server, Stream, password};
-use crate::config::SslMode;
 use crate::wire::frame::{self, Head};
 use crate::wire::{
-    Capabilities, Cursor, Greeting, Login, Malformed, ServerError, Status, ok_status,
+    AuthStep, Capabilities, Command, Cursor, Greeting, Login, Malformed, Plugin, ServerError,
+    Status, ok_status,
 };
 
 /// Far more than the longest answer to any of the proxy's own queries.
 const MAX_REPLY: usize = 8 << 20;
-const UTF8MB4: u8 = 45;
-const NATIVE: &[u8] = b"mysql_native_password";
-const SHA2: &[u8] = b"caching_sha2_password";
 
 /// NULL reads as the empty string.
 pub(super) type Row = Vec<String>;
@@ -32,8 +29,7 @@ pub(super) struct Connection {
     unanswered: Unanswered,
     /// Bytes that the current reply may still take.
     allowance: usize,
-    /// As the greeting gave it.
-    pub version: String,
+    pub is_mariadb: bool,
     pub address: Option<SocketAddr>,
 }
 
@@ -45,86 +41,76 @@ impl Connection {
             sequence: 0,
             unanswered: server.unanswered.clone(),
             allowance: MAX_REPLY,
-            version: String::new(),
+            is_mariadb: false,
             address,
         };
         let packet = this.read().await?;
         let greeting = Greeting::parse(&packet)?;
-        this.version = String::from_utf8_lossy(greeting.version).into();
+        this.is_mariadb = memchr::memmem::find(greeting.version, b"MariaDB").is_some();
 
-        let mode = server.ssl_mode();
-        let offered = greeting.capabilities.contains(Capabilities::SSL);
-        let encrypted = offered && mode != SslMode::Disabled && !server.is_socket();
-        if !encrypted && mode.is_mandatory() && !server.is_socket() {
-            // An abandoned handshake would count towards blocking this host.
-            this.send(&Login::placeholder("wlm-proxy-no-tls")).await?;
-            if let Ok([0xFE, ..]) = this.read().await.as_deref() {
-                this.send(&[]).await?;
+        let encrypted = match server.wants_tls(greeting.capabilities, !server.is_socket()) {
+            Ok(encrypted) => encrypted,
+            Err(no_tls) => {
+                this.withdraw(&Login::placeholder("wlm-proxy-no-tls")).await;
+                return Err(Error::Login(no_tls.to_string()));
             }
-            return Err(Error::Login(
-                "ssl-mode demands TLS, which the server does not offer".into(),
-            ));
-        }
-        let mut flags = Capabilities::MYSQL
-            | Capabilities::PROTOCOL_41
-            | Capabilities::SECURE_CONNECTION
-            | Capabilities::PLUGIN_AUTH
-            | Capabilities::MULTI_RESULTS;
+        };
+        let mut flags = Capabilities::MULTI_RESULTS;
         flags.set(Capabilities::SSL, encrypted);
-        let mut login = vec![0; 32];
-        login[8] = UTF8MB4;
-        Login::set_capabilities(&mut login, flags);
         if encrypted {
-            this.send(&login).await?;
+            this.send(&Login::preamble(flags)).await?;
             this.stream = BufReader::new(server.encrypt(this.stream.into_inner()).await?);
         }
-        let secure = encrypted || server.is_socket();
-        this.log_in(server, login, greeting.nonce, secure).await?;
+        this.log_in(server, flags, greeting.nonce).await?;
         Ok(this)
     }
 
     async fn log_in(
         &mut self,
         server: &Server,
-        preamble: Vec<u8>,
+        flags: Capabilities,
         mut nonce: Vec<u8>,
-        secure: bool,
     ) -> Result<(), Error> {
         let backend = server.backend();
         let secret = backend.password.expose().as_bytes();
-        // The server asks again if the account uses another plugin.
-        let first = proof(NATIVE, &nonce, secret)?;
-        let user = backend.user.as_bytes();
-        let login = [
-            &preamble,
-            user,
-            &[0, first.len() as u8],
-            &first,
-            NATIVE,
-            &[0],
-        ];
-        self.send(&login.concat()).await?;
+        let first = proof(Plugin::Native, &nonce, secret).unwrap_or_default();
+        self.send(&Login::native(flags, &backend.user, &first))
+            .await?;
         loop {
-            match self.read().await?.as_slice() {
-                [0x00, ..] => return Ok(()),
-                [0xFE, switch @ ..] => {
-                    let mut cursor = Cursor::new(switch, "auth switch");
-                    let plugin = cursor.c_string();
-                    nonce = cursor.rest().iter().take(20).copied().collect();
-                    self.send(&proof(plugin, &nonce, secret)?).await?;
+            match AuthStep::parse(&self.read().await?, flags) {
+                AuthStep::Accepted => return Ok(()),
+                AuthStep::Switch { plugin, nonce: new } => {
+                    nonce = new.to_vec();
+                    let Some(proof) = proof(plugin, &nonce, secret) else {
+                        self.withdraw(plugin.wrong_proof()).await;
+                        let needed = "the control account must use caching_sha2_password or mysql_native_password";
+                        return Err(Error::Login(needed.into()));
+                    };
+                    self.send(&proof).await?;
                 }
                 // The server found the proof in its cache, and OK follows.
-                [0x01, 0x03] => {}
+                AuthStep::More([3]) => {}
                 // It did not, and wants the password itself.
-                [0x01, 0x04] => {
+                AuthStep::More([4]) => {
                     let mut secret = [secret, &[0]].concat();
-                    if !secure {
+                    if !flags.contains(Capabilities::SSL) && !server.is_socket() {
                         secret = self.seal(server, &secret, &nonce).await?;
                     }
                     self.send(&secret).await?;
                 }
                 _ => return Err(Malformed("login step").into()),
             }
+        }
+    }
+
+    /// Ends a login with this packet, and with a wrong proof if the server asks for another.
+    async fn withdraw(&mut self, packet: &[u8]) {
+        let _ = self.send(packet).await;
+        if let Ok(packet) = self.read().await
+            && let AuthStep::Switch { plugin, .. } = AuthStep::parse(&packet, Capabilities::empty())
+        {
+            let _ = self.send(plugin.wrong_proof()).await;
+            let _ = self.read().await;
         }
     }
 
@@ -148,7 +134,8 @@ impl Connection {
     /// Runs one statement, and gives the rows of all its results.
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
         (self.sequence, self.allowance) = (0, MAX_REPLY);
-        self.send(&[&[0x03], sql.as_bytes()].concat()).await?;
+        self.send(&Command::query(sql, Capabilities::empty()))
+            .await?;
         let mut rows = Vec::new();
         loop {
             let first = self.read().await?;
@@ -168,7 +155,7 @@ impl Connection {
     /// Says goodbye, so that the server does not log an aborted connection.
     pub async fn close(mut self) {
         self.sequence = 0;
-        let _ = self.send(&[0x01]).await;
+        let _ = self.send(Command::QUIT).await;
     }
 
     async fn read_to_eof(
@@ -218,20 +205,14 @@ impl Connection {
     }
 }
 
-/// An empty password has an empty proof.
-fn proof(plugin: &[u8], nonce: &[u8], password: &[u8]) -> Result<Vec<u8>, Error> {
-    match plugin {
-        NATIVE => Ok(scramble_native(nonce, password)
-            .map(Vec::from)
-            .unwrap_or_default()),
-        SHA2 => Ok(scramble_sha256(nonce, password)
-            .map(Vec::from)
-            .unwrap_or_default()),
-        other => Err(Error::Login(format!(
-            "the control account uses {}; give it caching_sha2_password or mysql_native_password",
-            other.escape_ascii()
-        ))),
-    }
+/// `None` for a plugin that the proxy cannot use. An empty password has an empty proof.
+fn proof(plugin: Plugin, nonce: &[u8], password: &[u8]) -> Option<Vec<u8>> {
+    let proof = match plugin {
+        Plugin::Native => scramble_native(nonce, password).map(Vec::from),
+        Plugin::CachingSha2 => scramble_sha256(nonce, password).map(Vec::from),
+        _ => return None,
+    };
+    Some(proof.unwrap_or_default())
 }
 
 fn parse_row(packet: &[u8]) -> Result<Row, Malformed> {

@@ -9,14 +9,11 @@ use crate::wire::Malformed;
 /// The server's global settings, as last read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerFacts {
-    /// As in the greeting, so MariaDB 10's begins with `5.5.5-`.
-    pub greeting_version: String,
     pub version: String,
     pub max_allowed_packet: usize,
+    /// Or `interactive_timeout`, which the mysql CLI gets in its place, if that is shorter.
     pub wait_timeout: Duration,
     pub sql_mode: String,
-    /// The default for a client's statements.
-    pub charset: String,
     /// The control account, as `user@host`.
     pub account: String,
     pub grants: Grants,
@@ -24,16 +21,15 @@ pub struct ServerFacts {
 
 impl ServerFacts {
     pub(super) async fn read(connection: &mut Connection, grants: Grants) -> Result<Self, Error> {
-        let sql = "SELECT @@version, @@global.max_allowed_packet, @@global.wait_timeout, \
-                   @@global.sql_mode, @@global.character_set_client, CURRENT_USER()";
-        let [version, packet, wait, sql_mode, charset, account] = one_row(connection, sql).await?;
+        let sql = "SELECT @@version, @@global.max_allowed_packet, \
+                   LEAST(@@global.wait_timeout, @@global.interactive_timeout), \
+                   @@global.sql_mode, CURRENT_USER()";
+        let [version, packet, wait, sql_mode, account] = one_row(connection, sql).await?;
         Ok(Self {
-            greeting_version: connection.version.clone(),
             version,
             max_allowed_packet: number(&packet)? as usize,
             wait_timeout: Duration::from_secs(number(&wait)?),
             sql_mode,
-            charset,
             account,
             grants,
         })

@@ -65,7 +65,7 @@ impl Sampler {
     /// Finds out by trying what this account can read on this server.
     pub async fn probe(connection: &mut Connection) -> Result<Self, Error> {
         const TABLE_DENIED: u16 = 1142;
-        let usage = if connection.version.contains("MariaDB") {
+        let usage = if connection.is_mariadb {
             MARIADB
         } else {
             MYSQL
@@ -122,7 +122,7 @@ impl Sampler {
         let began = Instant::now();
         self.hidden_waits.clear();
         // MySQL's performance schema shows a statement that is blocked on its client as "executing".
-        if self.usage == MYSQL && self.memory == MemoryView::Readable {
+        if !connection.is_mariadb && self.memory == MemoryView::Readable {
             let stalled = process_list(connection)
                 .await?
                 .filter(|it| it.activity == Activity::WaitingForClient);

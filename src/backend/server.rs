@@ -17,6 +17,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{password, tls};
 use crate::config::{Backend, Endpoint, SslMode};
+use crate::wire::Capabilities;
 
 /// A server whose host has vanished is noticed in about a minute, and its slots come back.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -51,6 +52,10 @@ impl SetupError {
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server offers no TLS, which the ssl-mode of --backend requires")]
+pub struct NoTls;
 
 pub struct Server {
     setup: ArcSwap<Setup>,
@@ -95,10 +100,9 @@ impl Server {
         })
     }
 
-    /// Takes up a rotated password, CA or key, for the connections that are made from now on.
-    pub fn reload(&self, backend: &Backend) -> Result<(), SetupError> {
-        self.setup.store(Arc::new(Setup::read(backend.clone())?));
-        Ok(())
+    /// Takes up the other's password, CA and key, for the connections that are made from now on.
+    pub fn reload(&self, other: Self) {
+        self.setup.store(other.setup.into_inner());
     }
 
     /// Connects on behalf of `client`, which reached the proxy at `local`. The name is resolved
@@ -122,8 +126,16 @@ impl Server {
         Ok(Box::new(setup.tls.connect(name, stream).await?))
     }
 
-    pub fn ssl_mode(&self) -> SslMode {
-        self.setup.load().backend.ssl_mode
+    /// Whether to encrypt a connection whose greeting has these capabilities. `as_client` is the
+    /// answer that the default `ssl-mode` gives.
+    pub fn wants_tls(&self, offered: Capabilities, as_client: bool) -> Result<bool, NoTls> {
+        let can = offered.contains(Capabilities::SSL);
+        match self.setup.load().backend.ssl_mode {
+            SslMode::Disabled => Ok(false),
+            SslMode::AsClient => Ok(can && as_client),
+            SslMode::Preferred => Ok(can && !self.is_socket()),
+            _ => can.then_some(true).ok_or(NoTls),
+        }
     }
 
     pub fn is_socket(&self) -> bool {
@@ -145,7 +157,12 @@ impl Server {
 
     /// Connects on the proxy's own behalf, and says which address answered.
     pub(super) async fn dial_own(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        let (mut stream, ends) = self.connect().await?;
+        let (mut stream, ends) = self.connect().await.inspect_err(|error| {
+            // Neither a refusal nor a failed look-up, which has no code, is silence.
+            if error.kind() == io::ErrorKind::ConnectionRefused || error.raw_os_error().is_none() {
+                *self.unanswered.lock() = None;
+            }
+        })?;
         if let Some((ours, theirs)) = ends.filter(|_| self.sends_proxy_header()) {
             stream.write_all(&proxy_header(ours, theirs)?).await?;
         }

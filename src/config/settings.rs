@@ -90,7 +90,8 @@ impl Settings {
         // A password can be rotated, but it is of no use to another account.
         let password =
             std::mem::replace(&mut self.backend.password, running.backend.password.clone());
-        let same_account = self.backend.user == running.backend.user;
+        let same_account = self.backend.user == running.backend.user
+            && self.backend.endpoint == running.backend.endpoint;
         keep!(
             backend,
             listen,

@@ -5,6 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Session;
+use super::request::SMALL;
+use crate::admission::Refusal;
+
 #[derive(Default)]
 pub struct Budget(Arc<AtomicUsize>);
 
@@ -60,5 +64,29 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.total.fetch_sub(self.amount, Relaxed);
+    }
+}
+
+/// What counts of so many statement bytes.
+pub fn counted(size: usize) -> usize {
+    if size > SMALL { size } else { 0 }
+}
+
+impl Session {
+    /// Counts what the session keeps of its prepared statements, and `in_hand` bytes more.
+    pub(super) fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
+        let weight = self.reader.weight() + self.statements.weight() + in_hand;
+        let limit = self.settings.limits.statement_bytes;
+        if self.held.resize(counted(weight), limit) {
+            return Ok(());
+        }
+        Err(Refusal::OutOfStatementBytes { limit })
+    }
+
+    pub(super) async fn turn_to_read(&mut self, sql: &[u8]) -> Option<OwnedSemaphorePermit> {
+        match sql.len() > SMALL {
+            true => Box::pin(self.shared.resources.bulk_reading.take()).await,
+            false => None,
+        }
     }
 }

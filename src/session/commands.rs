@@ -7,17 +7,17 @@ use super::fault::Fault;
 use super::request::Request;
 use crate::admission::Refusal;
 use crate::telemetry::Class;
-use crate::wire::{Command, Control, Ending, Malformed, Shape};
+use crate::wire::{Command, ControlCommand, Ending, Malformed, Shape};
 
 pub(super) const PLAIN: Shape = Shape::Results { cursor: false };
 
 impl Session {
     pub(super) async fn run(&mut self) -> Result<(), Fault> {
-        while let Some(request) = self.next_request().await? {
+        while let Some(mut request) = self.next_request().await? {
             self.outwait_cancel().await?;
             let command = Command::parse(request.payload(), self.legs.capabilities);
             if let Some(refusal) = &request.refusal {
-                Box::pin(self.refuse_oversized(command.ok(), refusal)).await?;
+                Box::pin(self.refuse_oversized(&request, command.ok(), refusal)).await?;
                 continue;
             }
             match command {
@@ -28,7 +28,8 @@ impl Session {
                     loaded.run(self, &request).await?;
                 }
                 Ok(Command::Execute { id, cursor }) => {
-                    self.load_prepared(id, cursor).run(self, &request).await?;
+                    let loaded = self.load_prepared(&mut request, id, cursor);
+                    loaded.run(self, &request).await?;
                 }
                 Ok(Command::Quit) => break,
                 Ok(Command::Control(command)) => Box::pin(self.control(command, &request)).await?,
@@ -43,21 +44,25 @@ impl Session {
     }
 
     /// These meet no rule and wait for no slot.
-    async fn control(&mut self, command: Control<'_>, request: &Request) -> Result<(), Fault> {
+    async fn control(
+        &mut self,
+        command: ControlCommand<'_>,
+        request: &Request,
+    ) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Control);
         match command {
-            Control::Prepare(sql) => self.prepare(request, sql).await,
-            Control::LongData(id) => self.long_data(request, id).await,
-            Control::ResetStatement(id) => self.reset_statement(request, id).await,
-            Control::Close(id) => self.close_statement(request, id).await,
-            Control::ChangeUser => self.change_user(request).await,
-            Control::UseDatabase(name) => {
+            ControlCommand::Prepare(sql) => self.prepare(request, sql).await,
+            ControlCommand::LongData(id) => self.long_data(request, id).await,
+            ControlCommand::ResetStatement(id) => self.reset_statement(request, id).await,
+            ControlCommand::Close(id) => self.close_statement(request, id).await,
+            ControlCommand::ChangeUser => self.change_user(request).await,
+            ControlCommand::UseDatabase(name) => {
                 if !self.pass(request, PLAIN).await?.is_error() {
                     self.state.database = String::from_utf8_lossy(name).into_owned();
                 }
                 Ok(())
             }
-            Control::ResetConnection => {
+            ControlCommand::ResetConnection => {
                 if let Ending::Ok(status) = self.pass(request, PLAIN).await? {
                     self.start_afresh();
                     self.state.restore_charset();
@@ -65,7 +70,7 @@ impl Session {
                 }
                 Ok(())
             }
-            Control::Other(shape) => self.pass(request, shape).await.map(drop),
+            ControlCommand::Other(shape) => self.pass(request, shape).await.map(drop),
         }
     }
 
@@ -98,20 +103,28 @@ impl Session {
 
     async fn refuse_oversized(
         &mut self,
+        request: &Request,
         command: Option<Command<'_>>,
         refusal: &Refusal,
     ) -> Result<(), Fault> {
-        self.shared.telemetry.refused(refusal.label(), "");
         match command {
             // It has no reply; the execute that follows gets the error.
-            Some(Command::Control(Control::LongData(id))) => {
-                self.statements.spoil(id, refusal);
+            Some(Command::Control(ControlCommand::LongData(id))) => {
+                if let Some(entry) = self.statements.get(id) {
+                    entry.next.spoiled = Some(Box::new(refusal.clone()));
+                }
                 return Ok(());
             }
-            Some(Command::Control(Control::Prepare(_))) => self.statements.forget_last(),
-            Some(Command::Execute { id, .. }) => self.drop_long_data(id).await?,
+            Some(Command::Control(ControlCommand::Prepare(_))) => self.statements.last = None,
+            Some(Command::Execute { id, .. }) => self.withhold(request, id).await?,
             _ => {}
         }
+        self.refuse_unjudged(refusal).await
+    }
+
+    /// For what never came to the gate, which counts its own refusals.
+    pub(super) async fn refuse_unjudged(&mut self, refusal: &Refusal) -> Result<(), Fault> {
+        self.shared.telemetry.refused(refusal.label(), "");
         self.refuse(refusal).await
     }
 

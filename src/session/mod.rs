@@ -22,6 +22,7 @@ mod request;
 mod severed;
 mod state;
 mod statement;
+mod statements;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -37,8 +38,8 @@ use self::budget::{Budget, Share, Turns};
 use self::fault::{Fault, Party};
 use self::legs::Legs;
 use self::login::PasswordKey;
-use self::prepared::Statements;
 use self::state::State;
+use self::statements::Statements;
 use crate::admission::{Admission, Gate, Reader, Subject};
 use crate::backend::{Control, Server};
 use crate::config::Settings;

@@ -1,178 +1,121 @@
 //! Binary prepared statements: the proxy remembers each one's text, to judge it at every execute.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
 use opensrv_mysql::ErrorKind;
 
 use super::Session;
+use super::commands::PLAIN;
 use super::fault::Fault;
 use super::request::{Request, SMALL};
 use super::statement::Loaded;
-use crate::admission::{Content, Prepared, Refusal};
+use super::statements::{Body, Unsent};
+use crate::admission::{Content, Refusal};
 use crate::sql::{Effect, Flavor};
 use crate::wire::answer::Encoding;
-use crate::wire::{Command, Ending, Shape, StatementId};
-
-/// The servers' ids stay below this, so those of the proxy's own statements start here.
-const FIRST_OWN_ID: u32 = 1 << 31;
-const MAX_OWN: u32 = 1024;
-
-#[derive(Default)]
-pub struct Statements {
-    known: HashMap<StatementId, Entry>,
-    /// What [`StatementId::LAST`] stands for; nothing after a prepare that failed.
-    last: Option<StatementId>,
-    /// Of the proxy's own statements. The server limits the others.
-    weight: usize,
-}
-
-struct Entry {
-    body: Body,
-    /// The server holds chunks of a parameter for the next execute.
-    has_long_data: bool,
-    /// A chunk was refused, so the next execute must be too.
-    spoiled: Option<Box<Refusal>>,
-    weight: usize,
-}
-
-enum Body {
-    Sql(Prepared),
-    Wlm(Bytes),
-}
-
-fn is_own(id: StatementId) -> bool {
-    id.0 >= FIRST_OWN_ID
-}
-
-impl Statements {
-    pub fn weight(&self) -> usize {
-        self.weight
-    }
-
-    fn resolve(&self, id: StatementId) -> StatementId {
-        if id == StatementId::LAST {
-            self.last.unwrap_or(id)
-        } else {
-            id
-        }
-    }
-
-    fn entry(&mut self, id: StatementId) -> Option<&mut Entry> {
-        self.known.get_mut(&self.resolve(id))
-    }
-
-    pub fn spoil(&mut self, id: StatementId, refusal: &Refusal) {
-        if let Some(entry) = self.entry(id) {
-            entry.spoiled = Some(Box::new(refusal.clone()));
-        }
-    }
-
-    /// Forgets the chunks for the next execute, and says whether the server had any.
-    pub fn executed(&mut self, id: StatementId) -> bool {
-        self.entry(id).is_some_and(|entry| {
-            entry.spoiled = None;
-            std::mem::take(&mut entry.has_long_data)
-        })
-    }
-
-    pub fn forget_last(&mut self) {
-        self.last = None;
-    }
-}
+use crate::wire::{Command, Ending, Execute, Shape, StatementId};
 
 impl Session {
     pub(super) async fn prepare(&mut self, request: &Request, sql: &[u8]) -> Result<(), Fault> {
-        self.statements.forget_last();
+        self.statements.last = None;
         let turn = self.turn_to_read(sql).await;
-        let (sql, state) = (request.keep(sql), &self.state);
-        let patterns = self.shared.admission.patterns();
-        let prepared = self
-            .reader
-            .prepare(patterns, sql.clone(), &state.database, state.dialect);
-        let prepared = match prepared {
-            Err(Content::TooMany) => Err(Refusal::TooManyStatements),
-            prepared => Ok(prepared.ok()),
-        };
-        let is_ours = |prepared: &Prepared| {
-            let mut effects = prepared.effects();
-            effects.any(|effect| matches!(effect, Effect::SetPriority(_)))
-        };
-        let weighed = prepared.and_then(|prepared| {
-            // A large text is counted with its request.
-            let text = if sql.len() < SMALL { sql.len() } else { 0 };
-            let weight = text + prepared.as_ref().map_or(0, Prepared::weight);
-            let is_small = weight <= SMALL && prepared.as_ref().is_some_and(|it| !is_ours(it));
-            if !is_small {
-                self.hold(weight)?;
-            }
-            Ok((prepared, weight))
-        });
+        let read = self.read_prepared(request.keep(sql));
         drop(turn);
-        let (prepared, weight) = match weighed {
-            Ok(weighed) => weighed,
-            Err(refusal) => return self.refuse(&refusal).await,
+        let (body, weight) = match read {
+            Ok(read) => read,
+            Err(refusal) => return self.refuse_unjudged(&refusal).await,
         };
-        let (id, body) = match prepared {
-            Some(prepared) if !is_ours(&prepared) => {
-                match self.pass(request, Shape::Prepared).await? {
-                    Ending::Prepared(id) => (id, Body::Sql(prepared)),
-                    _ => return Ok(()),
-                }
-            }
-            own => {
-                let mut ids = (FIRST_OWN_ID..FIRST_OWN_ID + MAX_OWN).map(StatementId);
-                let Some(id) = ids.find(|id| !self.statements.known.contains_key(id)) else {
-                    return self
-                        .refuse(&Refusal::TooManyPrepared { limit: MAX_OWN })
-                        .await;
-                };
-                if !self
-                    .answer_prepare(id, own.is_none().then_some(&sql))
-                    .await?
+        let wlm = match &body {
+            Body::Wlm(text) => Some(text),
+            Body::Priority(_) => None,
+            Body::Sql(_) => {
+                if let Ending::Prepared { id, parameters } =
+                    self.pass(request, Shape::Prepared).await?
                 {
-                    return Ok(());
+                    self.remember(id, body, parameters, weight);
                 }
-                (id, own.map_or(Body::Wlm(sql), Body::Sql))
+                return Ok(());
             }
         };
-        let weight = if is_own(id) { weight } else { 0 };
-        self.statements.weight += weight;
-        self.statements.known.insert(
-            id,
-            Entry {
-                body,
-                has_long_data: false,
-                spoiled: None,
-                weight,
-            },
-        );
-        self.statements.last = (self.state.dialect.flavor() == Flavor::MariaDb).then_some(id);
+        let id = match self.statements.free_own_id() {
+            Ok(id) => id,
+            Err(refusal) => return self.refuse_unjudged(&refusal).await,
+        };
+        if self.answer_prepare(id, wlm).await? {
+            self.remember(id, body, 0, weight);
+        }
         Ok(())
+    }
+
+    /// Also gives the bytes that it takes to keep.
+    fn read_prepared(&mut self, sql: Bytes) -> Result<(Body, usize), Refusal> {
+        let (patterns, state) = (self.shared.admission.patterns(), &self.state);
+        // A large text is counted with its request.
+        let text = if sql.len() < SMALL { sql.len() } else { 0 };
+        let (body, weight) =
+            match self
+                .reader
+                .prepare(patterns, sql.clone(), &state.database, state.dialect)
+            {
+                Err(Content::TooMany) => return Err(Refusal::TooManyStatements),
+                Err(_) => (Body::Wlm(sql), text),
+                Ok(prepared) => {
+                    let weight = text + prepared.weight();
+                    let is_ours = prepared
+                        .effects()
+                        .any(|effect| matches!(effect, Effect::SetPriority(_)));
+                    match is_ours {
+                        true => (Body::Priority(prepared), weight),
+                        false => (Body::Sql(prepared), weight),
+                    }
+                }
+            };
+        if weight > SMALL || !matches!(body, Body::Sql(_)) {
+            self.hold(weight)?;
+        }
+        Ok((body, weight))
+    }
+
+    fn remember(&mut self, id: StatementId, body: Body, parameters: u16, weight: usize) {
+        self.statements.insert(id, body, parameters, weight);
+        self.statements.last = (self.state.dialect.flavor() == Flavor::MariaDb).then_some(id);
     }
 
     /// An id that the proxy does not know is refused, never forwarded: what the server would run
     /// under it has met no rule.
-    pub(super) fn load_prepared(&mut self, id: StatementId, cursor: bool) -> Loaded {
-        match self.statements.entry(id) {
-            None => Loaded::Unknown(id),
-            Some(Entry {
-                spoiled: Some(refusal),
-                ..
-            }) => Loaded::Refused(refusal.clone(), Some(id)),
-            Some(Entry {
-                body: Body::Wlm(text),
-                ..
-            }) => Loaded::Wlm(text.clone(), Encoding::Binary),
-            Some(Entry {
-                body: Body::Sql(prepared),
-                ..
-            }) => {
-                self.reader.recall(
-                    self.shared.admission.patterns(),
-                    prepared,
-                    &mut self.subjects,
-                );
+    pub(super) fn load_prepared(
+        &mut self,
+        request: &mut Request,
+        id: StatementId,
+        cursor: bool,
+    ) -> Loaded {
+        let Some(entry) = self.statements.get(id) else {
+            return Loaded::Unknown(id);
+        };
+        if let Some(refusal) = &entry.next.spoiled {
+            return Loaded::Refused(refusal.clone(), Some(id));
+        }
+        // Without this the server would read the values by older types, and store wrong ones.
+        if let Some(unsent) = &entry.next.unsent
+            && let Ok(execute) =
+                Execute::parse(request.payload(), entry.parameters, self.legs.capabilities)
+            && !execute.has_types()
+        {
+            let amended = match unsent {
+                Unsent::Kept(types) => request.amended(execute.length_with(types), |out| {
+                    execute.put_with(types, out)
+                }),
+                Unsent::Lost => None,
+            };
+            match amended {
+                Some(amended) => *request = amended,
+                None => return Loaded::Refused(Box::new(Refusal::TypesLost), Some(id)),
+            }
+        }
+        match &mut entry.body {
+            Body::Wlm(text) => Loaded::Wlm(text.clone(), Encoding::Binary),
+            Body::Sql(prepared) | Body::Priority(prepared) => {
+                let patterns = self.shared.admission.patterns();
+                self.reader.recall(patterns, prepared, &mut self.subjects);
                 Loaded::Sql {
                     shape: Shape::Results { cursor },
                     prepared: Some(id),
@@ -201,22 +144,36 @@ impl Session {
         request: &Request,
         id: StatementId,
     ) -> Result<(), Fault> {
-        if is_own(self.statements.resolve(id)) {
+        if self.statements.is_own(id) {
             return Ok(());
         }
-        if let Some(entry) = self.statements.entry(id) {
-            entry.has_long_data = true;
+        if let Some(entry) = self.statements.get(id) {
+            entry.next.has_long_data = true;
         }
         self.forward(request).await
     }
 
-    /// After a refused execute, or its chunks would join those of the next one.
-    pub(super) async fn drop_long_data(&mut self, id: StatementId) -> Result<(), Fault> {
-        if self.statements.executed(id) {
-            let _ = self
-                .legs
-                .command(&Command::reset_statement(self.statements.resolve(id)))
-                .await?;
+    /// After a refused execute: its types must reach the next one, and its chunks must not.
+    pub(super) async fn withhold(
+        &mut self,
+        request: &Request,
+        id: StatementId,
+    ) -> Result<(), Fault> {
+        let Some(entry) = self.statements.get(id) else {
+            return Ok(());
+        };
+        if entry.parameters > 0 {
+            let execute =
+                Execute::parse(request.payload(), entry.parameters, self.legs.capabilities);
+            match execute.and_then(Execute::types) {
+                Ok(Some(types)) => entry.next.unsent = Some(Unsent::Kept(types)),
+                Ok(None) => {}
+                Err(_) => entry.next.unsent = Some(Unsent::Lost),
+            }
+        }
+        if entry.next.forget_long_data() {
+            let reset = Command::reset_statement(self.statements.resolve(id));
+            let _ = self.legs.command(&reset).await?;
         }
         Ok(())
     }
@@ -226,13 +183,11 @@ impl Session {
         request: &Request,
         id: StatementId,
     ) -> Result<(), Fault> {
-        self.statements.executed(id);
-        if !is_own(self.statements.resolve(id)) {
-            return self.pass(request, super::commands::PLAIN).await.map(drop);
-        }
-        match self.statements.entry(id) {
-            Some(_) => self.send_ok().await,
-            None => self.refuse_unknown(id).await,
+        let known = self.statements.get(id).map(|it| it.next.forget_long_data());
+        match (self.statements.is_own(id), known) {
+            (false, _) => self.pass(request, PLAIN).await.map(drop),
+            (true, Some(_)) => self.send_ok().await,
+            (true, None) => self.refuse_unknown(id).await,
         }
     }
 
@@ -241,13 +196,10 @@ impl Session {
         request: &Request,
         id: StatementId,
     ) -> Result<(), Fault> {
-        let id = self.statements.resolve(id);
-        let closed = self.statements.known.remove(&id);
-        self.statements.weight -= closed.map_or(0, |entry| entry.weight);
-        if is_own(id) {
-            Ok(())
-        } else {
-            self.forward(request).await
+        self.statements.remove(id);
+        match self.statements.is_own(id) {
+            true => Ok(()),
+            false => self.forward(request).await,
         }
     }
 }

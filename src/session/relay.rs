@@ -1,12 +1,13 @@
-//! Relays one reply. Each buffer is stepped over and written whole; while the client is slow to
-//! take it, the server is not read.
+//! Forwards one request and relays its reply. Each buffer is stepped over and written whole; while
+//! the client is slow to take it, the server is not read.
 
 use std::time::Instant;
 
 use super::Session;
 use super::fault::{Fault, Party};
+use super::request::Request;
 use crate::admission::Mark;
-use crate::wire::frame::{HEAD, Head};
+use crate::wire::frame::{self, HEAD, Head};
 use crate::wire::{Command, Ending, Finished, Reply, Shape, Step};
 
 /// How much of an abandoned read's result is thrown away before the connection is closed instead.
@@ -24,6 +25,36 @@ pub struct End {
 }
 
 impl Session {
+    /// Sends the request to the server, in the frames that it came in.
+    pub(super) async fn forward(&mut self, request: &Request) -> Result<(), Fault> {
+        let sent = match request.frame() {
+            Some(frame) => self.legs.server.send(frame).await,
+            None => Box::pin(self.forward_frames(request)).await,
+        };
+        if let Err(fault) = sent {
+            // A server that stops reading has usually said why.
+            let _ = self.legs.server.fill().await;
+            return Err(Box::pin(self.server_left(Err(fault))).await);
+        }
+        Ok(())
+    }
+
+    async fn forward_frames(&mut self, request: &Request) -> Result<(), Fault> {
+        for (head, body) in frame::split(request.payload(), request.sequence()) {
+            self.legs.server.send(&head.to_bytes()).await?;
+            self.legs.server.send(body).await?;
+        }
+        Ok(())
+    }
+
+    /// The server has spoken unasked, which it does only to say why it is closing, or has closed.
+    pub(super) async fn server_left(&mut self, filled: Result<(), Fault>) -> Fault {
+        let _ = self.legs.client.send(self.legs.server.pending()).await;
+        filled
+            .err()
+            .unwrap_or(Party::Server.fault("ended the session"))
+    }
+
     pub(super) async fn relay(&mut self, shape: Shape) -> Result<End, Fault> {
         let mut reply = Reply::new(shape, self.legs.capabilities);
         let mut marks = Vec::new();

@@ -1,11 +1,10 @@
-//! Reads a client's next command whole, within the limits on its size, and forwards it.
+//! Reads a client's next command whole, within the limits on its size.
 
 use bytes::Bytes;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
-use super::budget::Share;
-use super::fault::{Fault, Party};
+use super::budget::counted;
+use super::fault::Fault;
 use crate::admission::Refusal;
 use crate::wire::frame::{self, HEAD, Head};
 
@@ -24,19 +23,15 @@ pub struct Request {
 }
 
 /// A large request stays counted for as long as anything holds its text.
-struct Counted {
+struct Counted<S> {
     bytes: Vec<u8>,
-    _share: Share,
+    _share: S,
 }
 
-impl AsRef<[u8]> for Counted {
+impl<S> AsRef<[u8]> for Counted<S> {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
-}
-
-fn counted(size: usize) -> usize {
-    if size > SMALL { size } else { 0 }
 }
 
 impl Request {
@@ -55,6 +50,39 @@ impl Request {
             true => Bytes::copy_from_slice(part),
             false => self.slice(part),
         }
+    }
+
+    /// The same request with a longer payload, unless that takes more frames: the reply's
+    /// sequence ids would then not be those that the client expects.
+    pub fn amended(&self, length: usize, put: impl FnOnce(&mut Vec<u8>)) -> Option<Self> {
+        if length / frame::MAX_PAYLOAD != self.payload().len() / frame::MAX_PAYLOAD {
+            return None;
+        }
+        let head = Head {
+            length: length.min(frame::MAX_PAYLOAD),
+            sequence: self.sequence(),
+        };
+        let mut bytes = Vec::with_capacity(HEAD + length);
+        bytes.extend(head.to_bytes());
+        put(&mut bytes);
+        Some(Self {
+            // The old one stays, because it holds the share.
+            bytes: Bytes::from_owner(Counted {
+                bytes,
+                _share: self.bytes.clone(),
+            }),
+            refusal: None,
+        })
+    }
+
+    /// Of its first frame.
+    pub fn sequence(&self) -> u8 {
+        self.bytes[HEAD - 1]
+    }
+
+    /// As it is sent, if it is one frame.
+    pub fn frame(&self) -> Option<&[u8]> {
+        (self.payload().len() < frame::MAX_PAYLOAD).then_some(&self.bytes)
     }
 }
 
@@ -90,14 +118,6 @@ impl Session {
         Box::pin(self.read_large()).await.map(Some)
     }
 
-    /// The server has spoken unasked, which it does only to say why it is closing, or has closed.
-    pub(super) async fn server_left(&mut self, filled: Result<(), Fault>) -> Fault {
-        let _ = self.legs.client.send(self.legs.server.pending()).await;
-        filled
-            .err()
-            .unwrap_or(Party::Server.fault("ended the session"))
-    }
-
     async fn read_large(&mut self) -> Result<Request, Fault> {
         let mut head = self.legs.client.read_head().await?;
         let mut bytes = head.to_bytes().to_vec();
@@ -120,11 +140,11 @@ impl Session {
                 }
                 let client = &mut self.legs.client;
                 if refusal.is_some() {
-                    // Enough is kept to tell which command it was.
-                    bytes.truncate(REUSED);
+                    // Enough is kept to tell which command it was, and an execute's types.
+                    bytes.truncate(SMALL);
                     bytes.shrink_to_fit();
                     share.resize(0, limit);
-                    let kept = left.min(REUSED - bytes.len());
+                    let kept = left.min(SMALL - bytes.len());
                     client.read_into(&mut bytes, kept).await?;
                     client.discard(left - kept).await?;
                     break;
@@ -162,25 +182,6 @@ impl Session {
         Ok(())
     }
 
-    /// Counts what the session keeps of its prepared statements, and `in_hand` bytes more.
-    pub(super) fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
-        let weight = self.reader.weight() + self.statements.weight() + in_hand;
-        let limit = self.settings.limits.statement_bytes;
-        if self.held.resize(counted(weight), limit) {
-            return Ok(());
-        }
-        let refusal = Refusal::OutOfStatementBytes { limit };
-        self.shared.telemetry.refused(refusal.label(), "");
-        Err(refusal)
-    }
-
-    pub(super) async fn turn_to_read(&mut self, sql: &[u8]) -> Option<OwnedSemaphorePermit> {
-        match sql.len() > SMALL {
-            true => Box::pin(self.shared.resources.bulk_reading.take()).await,
-            false => None,
-        }
-    }
-
     /// The server fixes a session's limit at login. Not knowing which value it saw, take the higher.
     fn max_packet(&self) -> usize {
         let now = self
@@ -194,27 +195,5 @@ impl Session {
             .as_ref()
             .map(|facts| facts.max_allowed_packet);
         now.max(at_login).unwrap_or(LARGEST)
-    }
-
-    /// Sends the request to the server, in the frames that it came in.
-    pub(super) async fn forward(&mut self, request: &Request) -> Result<(), Fault> {
-        let sent = match request.payload().len() < frame::MAX_PAYLOAD {
-            true => self.legs.server.send(&request.bytes).await,
-            false => Box::pin(self.forward_frames(request)).await,
-        };
-        if let Err(fault) = sent {
-            // A server that stops reading has usually said why.
-            let _ = self.legs.server.fill().await;
-            return Err(Box::pin(self.server_left(Err(fault))).await);
-        }
-        Ok(())
-    }
-
-    async fn forward_frames(&mut self, request: &Request) -> Result<(), Fault> {
-        for (head, body) in frame::split(request.payload(), request.bytes[HEAD - 1]) {
-            self.legs.server.send(&head.to_bytes()).await?;
-            self.legs.server.send(body).await?;
-        }
-        Ok(())
     }
 }

@@ -162,7 +162,7 @@ impl State {
     pub fn conclude(&mut self, ending: Ending) {
         match ending {
             Ending::Ok(status) => self.see(status),
-            Ending::Prepared(_) => {}
+            Ending::Prepared { .. } => {}
             Ending::Error { code: DEADLOCK } => {
                 self.see(Some(self.status - Status::IN_TRANSACTION))
             }

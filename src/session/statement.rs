@@ -7,6 +7,7 @@ use super::commands::PLAIN;
 use super::fault::{Fault, Party};
 use super::relay::End;
 use super::request::{Request, SMALL};
+use super::statements::Next;
 use crate::admission::{self, Ask, Content, Decision, Refusal, Stopped, Subject, without_stalling};
 use crate::sql::Effect;
 use crate::wire::answer::{Answer, Encoding};
@@ -32,7 +33,10 @@ impl Loaded {
             Self::Sql { shape, prepared } => session.run_sql(request, shape, prepared).await,
             Self::Unknown(id) => Box::pin(session.refuse_unknown(id)).await,
             Self::Wlm(text, encoding) => Box::pin(session.run_wlm(&text, encoding)).await,
-            Self::Refused(refusal, id) => Box::pin(session.refuse_statement(&refusal, id)).await,
+            Self::Refused(refusal, id) => {
+                session.shared.telemetry.refused(refusal.label(), "");
+                Box::pin(session.refuse_statement(request, &refusal, id)).await
+            }
         };
         session.subjects.clear();
         session.subjects.shrink_to(1);
@@ -93,10 +97,10 @@ impl Session {
             Decision::Refuse(refusal) => Err(refusal),
         };
         if let Err(refusal) = admitted {
-            return Box::pin(self.refuse_statement(&refusal, prepared)).await;
+            return Box::pin(self.refuse_statement(request, &refusal, prepared)).await;
         }
-        if let Some(id) = prepared {
-            self.statements.executed(id);
+        if let Some(entry) = prepared.and_then(|id| self.statements.get(id)) {
+            entry.next = Next::default();
         }
 
         let victims = self.gate.queued_victims(&self.subjects);
@@ -177,11 +181,12 @@ impl Session {
 
     async fn refuse_statement(
         &mut self,
+        request: &Request,
         refusal: &Refusal,
         prepared: Option<StatementId>,
     ) -> Result<(), Fault> {
         if let Some(id) = prepared {
-            self.drop_long_data(id).await?;
+            self.withhold(request, id).await?;
         }
         self.refuse(refusal).await
     }

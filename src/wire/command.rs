@@ -20,14 +20,14 @@ pub enum Command<'a> {
         id: StatementId,
         cursor: bool,
     },
-    Control(Control<'a>),
+    Control(ControlCommand<'a>),
     Quit,
     Unknown(u8),
 }
 
 /// A command that runs no statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Control<'a> {
+pub enum ControlCommand<'a> {
     Prepare(&'a [u8]),
     LongData(StatementId),
     ResetStatement(StatementId),
@@ -78,12 +78,12 @@ impl<'a> Command<'a> {
                 id: StatementId(cursor.u32()?),
                 cursor: false,
             },
-            code => Control::parse(code, cursor)?.map_or(Self::Unknown(code), Self::Control),
+            code => ControlCommand::parse(code, cursor)?.map_or(Self::Unknown(code), Self::Control),
         })
     }
 }
 
-impl<'a> Control<'a> {
+impl<'a> ControlCommand<'a> {
     fn parse(code: u8, mut cursor: Cursor<'a>) -> Result<Option<Self>, Malformed> {
         Ok(Some(match code {
             0x02 => Self::UseDatabase(cursor.rest()),

@@ -10,6 +10,7 @@ const PREAMBLE: usize = 32;
 /// The login methods that the proxy must tell apart; all others are relayed blindly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Plugin {
+    Native,
     CachingSha2,
     Sha256,
     /// Sends the password as it is, whatever the transport.
@@ -21,11 +22,22 @@ pub enum Plugin {
 impl Plugin {
     fn named(name: &[u8]) -> Self {
         match name {
+            b"mysql_native_password" => Self::Native,
             b"caching_sha2_password" => Self::CachingSha2,
             b"sha256_password" => Self::Sha256,
             b"mysql_clear_password" | b"dialog" => Self::ClearText,
             b"client_ed25519" => Self::Ed25519,
             _ => Self::Other,
+        }
+    }
+
+    /// Ends a login as a wrong password does. The server counts an abandoned or broken handshake
+    /// against the proxy's host and in time blocks it; a wrong password it does not count so.
+    pub fn wrong_proof(self) -> &'static [u8] {
+        match self {
+            // Its signature has one length.
+            Self::Ed25519 => &[0xFF; 64],
+            _ => &[],
         }
     }
 }
@@ -179,18 +191,34 @@ impl<'a> Login<'a> {
         &payload[..PREAMBLE]
     }
 
-    /// A well-formed handshake response for `user`, with no password.
-    pub fn placeholder(user: &str) -> Vec<u8> {
+    /// The start of a handshake response of the proxy's own, with these flags beside the basic ones.
+    pub fn preamble(flags: Capabilities) -> Vec<u8> {
         let mut payload = vec![0; PREAMBLE];
-        let flags = Capabilities::MYSQL
+        let basic = Capabilities::MYSQL
             | Capabilities::PROTOCOL_41
             | Capabilities::SECURE_CONNECTION
             | Capabilities::PLUGIN_AUTH;
-        Self::set_capabilities(&mut payload, flags);
+        Self::set_capabilities(&mut payload, basic | flags);
         payload[8] = super::answer::UTF8MB4 as u8;
-        payload.extend_from_slice(user.as_bytes());
-        payload.extend_from_slice(b"\0\0mysql_native_password\0");
         payload
+    }
+
+    /// The server asks again if the account does not use the native password.
+    pub fn native(flags: Capabilities, user: &str, proof: &[u8]) -> Vec<u8> {
+        let (preamble, plugin) = (Self::preamble(flags), b"mysql_native_password\0");
+        [
+            &preamble,
+            user.as_bytes(),
+            &[0, proof.len() as u8],
+            proof,
+            plugin,
+        ]
+        .concat()
+    }
+
+    /// A well-formed handshake response for `user`, with no password.
+    pub fn placeholder(user: &str) -> Vec<u8> {
+        Self::native(Capabilities::empty(), user, &[])
     }
 }
 

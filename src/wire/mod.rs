@@ -9,14 +9,16 @@ pub mod frame;
 mod greeting;
 mod login;
 mod outcome;
+mod parameters;
 mod reply;
 
 pub use capabilities::{Capabilities, Status};
-pub use command::{Command, Control, StatementId};
+pub use command::{Command, ControlCommand, StatementId};
 pub use cursor::{Cursor, Malformed};
 pub use greeting::Greeting;
 pub use login::{AuthStep, Login, Plugin};
 pub use outcome::{ServerError, ok_status};
+pub use parameters::{Execute, Types};
 pub use reply::{Ending, Finished, Reply, Shape, Step};
 
 #[cfg(test)]

@@ -39,7 +39,10 @@ enum Expect {
 pub enum Ending {
     /// Not every successful reply carries a status.
     Ok(Option<Status>),
-    Prepared(StatementId),
+    Prepared {
+        id: StatementId,
+        parameters: u16,
+    },
     /// An error carries no status.
     Error {
         code: u16,
@@ -87,7 +90,8 @@ pub struct Reply {
     continued: bool,
     /// The rows are a procedure's OUT parameters. An OK follows, though MySQL's EOF does not say so.
     out_parameters: bool,
-    prepared: Option<StatementId>,
+    /// How the reply to a prepare will end.
+    prepared: Option<Ending>,
     rows: u64,
 }
 
@@ -208,7 +212,9 @@ impl Reply {
             (Shape::Text, _) => self.expect = Expect::Nothing(Ending::Ok(None)),
             (Shape::Prepared, _) => {
                 cursor.u8()?;
-                self.prepared = Some(StatementId(cursor.u32()?));
+                let (id, columns, parameters) =
+                    (StatementId(cursor.u32()?), cursor.u16()?, cursor.u16()?);
+                self.prepared = Some(Ending::Prepared { id, parameters });
                 let eof = u64::from(!self.capabilities.contains(Capabilities::DEPRECATE_EOF));
                 let packets = |count: u16| {
                     if count == 0 {
@@ -217,7 +223,7 @@ impl Reply {
                         u64::from(count) + eof
                     }
                 };
-                self.expect_definitions(packets(cursor.u16()?) + packets(cursor.u16()?));
+                self.expect_definitions(packets(columns) + packets(parameters));
             }
             (_, Some(0x00)) => return Ok(self.end_result(ok_status(body)?, false)),
             (_, Some(0xFB)) => return Ok(Step::ClientFile),
@@ -242,7 +248,7 @@ impl Reply {
 
     fn expect_definitions(&mut self, left: u64) {
         self.expect = match (left, self.prepared) {
-            (0, Some(id)) => Expect::Nothing(Ending::Prepared(id)),
+            (0, Some(ending)) => Expect::Nothing(ending),
             _ => Expect::Definitions { left },
         };
     }

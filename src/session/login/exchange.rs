@@ -152,8 +152,7 @@ impl Exchange<'_> {
         })
     }
 
-    /// Ends a login that will not be finished. The server counts an abandoned handshake against
-    /// the proxy's host and in time blocks it; a wrong password it does not count so.
+    /// Ends a login that will not be finished, in a way that the server does not hold against us.
     pub async fn withdraw(&mut self) -> Result<(), Fault> {
         for _ in 0..4 {
             match self.owed {
@@ -162,9 +161,7 @@ impl Exchange<'_> {
                     self.tell_server(&Login::placeholder(PLACEHOLDER_USER))
                         .await?
                 }
-                // Its signature has one length; any other is a broken handshake.
-                Owed::Answer(Plugin::Ed25519) => self.tell_server(&[0xFF; 64]).await?,
-                Owed::Answer(_) => self.tell_server(&[]).await?,
+                Owed::Answer(plugin) => self.tell_server(plugin.wrong_proof()).await?,
             }
             let packet = self.legs.server.read_packet(self.packet_limit).await?;
             match AuthStep::parse(&packet, self.legs.capabilities) {

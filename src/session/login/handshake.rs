@@ -6,7 +6,6 @@ use tokio_rustls::TlsAcceptor;
 
 use super::exchange::{Exchange, Owed};
 use crate::backend::Stream;
-use crate::config::SslMode;
 use crate::session::Reloadable;
 use crate::session::fault::{Fault, Party};
 use crate::wire::{Capabilities, Greeting, Login};
@@ -48,18 +47,9 @@ impl Exchange<'_> {
         response: &[u8],
     ) -> Result<Vec<u8>, Fault> {
         let server = &self.shared.server;
-        let can = greeting.capabilities.contains(Capabilities::SSL);
-        let encrypt = match server.ssl_mode() {
-            SslMode::Disabled => false,
-            // Also over a socket, so that an account with REQUIRE SSL can log in.
-            SslMode::AsClient => can && self.legs.client.encrypted,
-            SslMode::Preferred => can && !server.is_socket(),
-            _ if can => true,
-            _ => {
-                return Err(Party::Proxy
-                    .fault("the server offers no TLS, which the ssl-mode of --backend requires"));
-            }
-        };
+        // Also over a socket, so that an account with REQUIRE SSL can log in.
+        let encrypt = server.wants_tls(greeting.capabilities, self.legs.client.encrypted);
+        let encrypt = encrypt.map_err(Party::Proxy.blame())?;
         let mut capabilities = login.capabilities;
         capabilities.set(Capabilities::SSL, encrypt);
         if encrypt {

@@ -68,15 +68,14 @@ pub async fn open(
         let address = peer.ip().to_canonical();
         address.is_loopback() || address == local.ip().to_canonical()
     };
+    let named = real_peer(&mut client, peer, settings);
+    let named = within(deadline, Party::Client, limits, named).await?;
     // To a balancer on another host, loopback means that host.
-    let came_from_here = is_here(peer);
-    let peer = within(
-        deadline,
-        Party::Client,
-        limits,
-        real_peer(&mut client, peer, settings),
-    )
-    .await?;
+    let is_this_host = is_here(peer) && is_here(named);
+    let peer = match named.ip().to_canonical().is_loopback() && !is_here(peer) {
+        true => peer,
+        false => named,
+    };
     let dialled = within(
         deadline,
         Party::Server,
@@ -99,7 +98,7 @@ pub async fn open(
     let address = peer.ip().to_canonical();
     let origin = Origin {
         address,
-        is_this_host: came_from_here && is_here(peer),
+        is_this_host,
     };
     let mut legs = Legs {
         client,

@@ -1,7 +1,7 @@
 //! Command packets: the SQL that is judged is the SQL that the server will run.
 
 use wlm_proxy::wire::frame::{self, HEAD, Head};
-use wlm_proxy::wire::{Capabilities, Command, Control};
+use wlm_proxy::wire::{Capabilities, Command, ControlCommand};
 
 const ATTRIBUTES: Capabilities = Capabilities::QUERY_ATTRIBUTES;
 const SQL: &[u8] = b"DELETE FROM t";
@@ -13,7 +13,7 @@ pub fn check(packet: &[u8]) {
         [0x03, sql @ ..] => assert_eq!(plain, Ok(Command::Query(sql))),
         [0x16, sql @ ..] => assert_eq!(
             [plain, attributed],
-            [Ok(Command::Control(Control::Prepare(sql))); 2]
+            [Ok(Command::Control(ControlCommand::Prepare(sql))); 2]
         ),
         _ => assert_eq!(plain, attributed),
     }

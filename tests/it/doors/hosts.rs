@@ -122,7 +122,11 @@ async fn accounts_keep_to_their_hosts(db: &Db, port: u16) {
         let header = b"PROXY TCP4 127.0.0.1 127.0.0.1 40000 3307\r\n";
         balanced.write_all(header).await.unwrap();
         let at_balancer = log_in(balanced, &user).await;
-        assert_eq!(at_balancer.is_ok(), host == "%", "{host}");
+        assert_eq!(
+            at_balancer.is_ok(),
+            fits,
+            "{host}"
+        );
 
         match log_in(socket(AFAR, port).await, &user).await {
             Ok(_) => assert!(fits, "{host}"),

@@ -143,8 +143,8 @@ async fn twice_as_many_patterns_as_the_history_holds() {
 #[ignore = "make limits"]
 async fn ten_thousand_instances_of_a_template() {
     let db = Db::shared(Flavor::MariaDb).await;
-    // Each instance owes its one start for hours, so none can be dropped.
-    let group = json!({"name": "${PATTERN_HASH}", "hardConcurrencyLimit": 1, "maxQueued": 1, "maxStartsPerSecond": 0.0001});
+    // Each instance owes its one start for 1,000 s, so none can be dropped.
+    let group = json!({"name": "${PATTERN_HASH}", "hardConcurrencyLimit": 1, "maxQueued": 1, "maxStartsPerSecond": 0.001});
     let groups = json!({"rootGroups": [group], "selectors": [{"group": "${PATTERN_HASH}"}]});
     let proxy = capped(&db, "").groups(groups).start().await;
     let mut client = proxy.connect(&db.app).await;

@@ -122,6 +122,42 @@ async fn long_data_of_a_refused_execute_does_not_join_the_next(db: Db) {
     assert!(holds(&execute(&mut raw, id, &[None]).await, "<fresh>"));
 }
 
+/// The execute of one parameter, with its type only if one is given.
+fn typed(raw: &Raw, id: u32, kind: Option<u8>, value: &[u8]) -> Vec<u8> {
+    let attributes = raw.capabilities.contains(Caps::CLIENT_QUERY_ATTRIBUTES);
+    let mut rest = vec![0, 1, 0, 0, 0];
+    rest.extend(attributes.then_some(1));
+    rest.extend([0, kind.is_some().into()]);
+    if let Some(kind) = kind {
+        rest.extend([kind, 0]);
+        rest.extend(attributes.then_some(0));
+    }
+    about(Command::COM_STMT_EXECUTE, id, &[&rest, value].concat())
+}
+
+async fn the_types_of_a_refused_execute_hold_for_the_next(db: Db) {
+    const LONG: u8 = 3;
+    const STRING: u8 = 0xFE;
+    let proxy = db.proxy().start().await;
+    for login in extremes(&db.app) {
+        let mut raw = login.at(&proxy).await;
+        let id = raw.prepare("SELECT CONCAT('<', ?, '>') AS forbidden").await;
+        let seven = typed(&raw, id, Some(LONG), &[7, 0, 0, 0]);
+        assert!(holds(&raw.command(&seven).await, "<7>"));
+
+        // Four bytes, which as a number are 1667391747.
+        let [bound, again] = [Some(STRING), None].map(|kind| typed(&raw, id, kind, b"\x03abc"));
+        forbid(&proxy).await;
+        assert_eq!(error_code(&raw.command(&bound).await), KILLED);
+        assert_eq!(error_code(&raw.command(&again).await), KILLED);
+        proxy.wlm("wlm delete_rule name=forbid").await;
+        for _ in 0..2 {
+            assert!(holds(&raw.command(&again).await, "<abc>"));
+        }
+        assert!(holds(&raw.command(&seven).await, "<7>"));
+    }
+}
+
 async fn prepare_and_execute_at_once(raw: &mut Raw, sql: &str) -> Vec<Packet> {
     let prepare = payload(Command::COM_STMT_PREPARE, &[sql.as_bytes()]);
     raw.write(&pipelined(&[
@@ -198,6 +234,16 @@ async fn a_bulk_execute_is_a_statement_like_any_other(db: Db) {
     forbid(&proxy).await;
     assert_eq!(error_code(&raw.command(&bulk).await), KILLED);
     assert_eq!(db.value("SELECT SUM(a) FROM forbidden").await, "24");
+
+    // A refused one binds a SHORT, and the next relies on that.
+    let mut bulk = async |rest| {
+        raw.command(&about(Command::COM_STMT_BULK_EXECUTE, id, rest))
+            .await
+    };
+    assert_eq!(error_code(&bulk(&[128, 0, 2, 0, 0, 0, 1]).await), KILLED);
+    proxy.wlm("wlm delete_rule name=forbid").await;
+    assert_eq!(bulk(&[0, 0, 0, 0, 1]).await[0].affected_rows(), 1);
+    assert_eq!(db.value("SELECT MAX(a) FROM forbidden").await, "256");
 }
 
 on_each_server!(
@@ -206,6 +252,7 @@ on_each_server!(
     a_cursor_is_opened_and_fetched_in_pieces,
     long_data_has_no_reply_and_joins_the_execute,
     long_data_of_a_refused_execute_does_not_join_the_next,
+    the_types_of_a_refused_execute_hold_for_the_next,
     the_last_prepared_statement_runs_without_its_id_where_the_server_allows,
     a_statement_prepared_earlier_meets_new_rules_and_new_columns,
 );
