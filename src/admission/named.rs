@@ -53,7 +53,9 @@ impl Names {
                 self.entries.insert(name.clone(), entry);
             }
             Effect::Deallocate { name } if succeeded => self.forget(name),
-            _ if !self.entries.is_empty() && subject.is_program() => self.programs += 1,
+            _ if !self.entries.is_empty() && subject.pattern.shape().is_program => {
+                self.programs += 1
+            }
             _ => {}
         }
     }

@@ -148,7 +148,8 @@ impl Part {
 impl Terms {
     pub fn of(parts: &[Part]) -> Self {
         let work = parts.iter().filter(|part| part.is_work());
-        let tighter = |a: &'_ Part, b: &'_ Part| a.slot().tightness() <= b.slot().tightness();
+        let room = |part: &Part| (part.slot().tightness(), !part.slot().is_metered());
+        let tighter = |a: &'_ Part, b: &'_ Part| room(a) <= room(b);
         let routes = work.clone().flat_map(|part| [&part.route, part.slot()]);
         let execution_limit = routes.filter_map(Route::max_execution_time).min();
         Self {

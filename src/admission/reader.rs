@@ -6,11 +6,12 @@ use bytes::Bytes;
 
 use super::bulk::without_stalling;
 use super::named::Names;
-use crate::sql::{Batch, Class, Dialect, Effect, Kind, Priority, Statement};
+use crate::sql::{Batch, Dialect, Effect, Priority, Statement};
 use crate::workload::{Pattern, Patterns};
 
-/// How much prepared text the EXECUTEs of one packet may stand for. Rules search each anew, so
-/// without a limit the work would grow with the square of the packet's size.
+/// How much prepared text the EXECUTEs of one packet may stand for, and how much text its extra
+/// statements may share. Rules search each anew, so without
+/// a limit the work would grow with the square of the packet's size.
 pub(super) const MAX_EXECUTED_BYTES: usize = 64 << 20;
 /// No server takes a name of more bytes than this.
 pub(super) const MAX_NAME: usize = 256;
@@ -75,26 +76,6 @@ impl Subject {
             ordinal: 0,
         }
     }
-
-    /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
-    pub fn is_routine(&self) -> bool {
-        const BLOCKS: [&str; 7] = [
-            "BEGIN ", "IF ", "CASE ", "LOOP ", "WHILE ", "REPEAT ", "FOR ",
-        ];
-        match self.pattern.shape() {
-            shape if shape.kind == Kind::Call => true,
-            shape if shape.read_only || shape.class != Class::Work => false,
-            _ => {
-                let text = self.pattern.text();
-                BLOCKS.iter().any(|word| text.starts_with(word))
-            }
-        }
-    }
-
-    /// It runs statements that the proxy does not see.
-    pub(super) fn is_program(&self) -> bool {
-        self.is_routine() || self.pattern.text().starts_with("EXECUTE ")
-    }
 }
 
 impl Reader {
@@ -145,7 +126,11 @@ impl Reader {
             };
             let start = out.len();
             let mut is_replaced = false;
+            executed += usize::from(statement.extra) * statement.span.len();
             match &statement.effect {
+                _ if statement.extra && executed > MAX_EXECUTED_BYTES.max(8 * sql.len()) => {
+                    content = Content::TooMany
+                }
                 Effect::Use(name) if name.len() <= MAX_NAME => database = name,
                 Effect::Set(_) => dialect.follow(&statement.effect),
                 Effect::Execute { .. } if executed > MAX_EXECUTED_BYTES => {
@@ -166,7 +151,7 @@ impl Reader {
             if !is_replaced {
                 out.push(subject);
             }
-            after_program |= statements.len() > 1 && out[start].is_program();
+            after_program |= statements.len() > 1 && out[start].pattern.shape().is_program;
         }
         self.batch.trim();
         content

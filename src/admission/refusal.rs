@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 
-use crate::groups::{Why, show_duration};
+use crate::groups::Why;
+use crate::notation::show_duration;
 use crate::rules::{self, Ruling};
 use crate::sql::Batch;
 

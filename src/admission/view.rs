@@ -128,7 +128,7 @@ impl Admission {
         })
     }
 
-    /// One for each statement of `sql`; none if it holds a `wlm` statement. Nothing is counted,
+    /// One for each of the first `most` statements of `sql`; none if it holds a `wlm` statement. Nothing is counted,
     /// and a pause is disregarded.
     pub fn explain(
         &self,
@@ -136,6 +136,7 @@ impl Admission {
         database: &str,
         dialect: Dialect,
         sql: &[u8],
+        most: usize,
     ) -> Vec<Explanation> {
         let policy = self.policy();
         let mut subjects = Vec::new();
@@ -179,6 +180,6 @@ impl Admission {
                 ..explanation
             }
         };
-        subjects.into_iter().map(explain).collect()
+        subjects.into_iter().take(most).map(explain).collect()
     }
 }

@@ -85,7 +85,7 @@ fn sizes_are_powers_of_1024_and_m_is_minutes() {
         "-1",
         "1e99",
         "ten",
-        "1PB",
+        "1EB",
         "99999999999999999999999d",
     ] {
         assert!(

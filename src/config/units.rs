@@ -1,58 +1,27 @@
-//! Sizes, durations and networks as people type them.
+//! The sizes, durations, counts and networks that a setting may have.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
-/// Splits `1.5 GB` into its number and its lower-cased unit.
-fn quantity(text: &str) -> Option<(f64, String)> {
-    let text = text.trim();
-    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.');
-    let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
-    Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
-}
+use crate::notation;
 
-/// Units are powers of 1024 however they are spelt, as in the server's own settings.
+/// A bare number is in bytes.
 pub(super) fn parse_size(text: &str) -> Result<u64, String> {
-    let bytes = quantity(text).and_then(|(number, unit)| {
-        let power = match unit.as_str() {
-            "" | "b" => 0,
-            "k" | "kb" | "kib" => 1,
-            "m" | "mb" | "mib" => 2,
-            "g" | "gb" | "gib" => 3,
-            "t" | "tb" | "tib" => 4,
-            _ => return None,
-        };
-        Some(number * 1024f64.powi(power))
-    });
-    match bytes {
-        Some(bytes) if (1.0..=i64::MAX as f64).contains(&bytes) => Ok(bytes as u64),
-        _ => Err(format!(
-            "'{text}' is not a size above zero, such as 256KB or 16GB"
-        )),
-    }
+    let bytes = text.trim().parse().or_else(|_| notation::parse_size(text));
+    let bytes = bytes.ok().filter(|bytes| (1..1 << 63).contains(bytes));
+    bytes.ok_or_else(|| format!("'{text}' is not a size above zero, such as 256KB or 16GB"))
 }
 
 /// The cap keeps every deadline computed from a setting far from overflow.
 pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
-    const YEAR: f64 = 365.0 * 86_400.0;
-    let seconds = quantity(text).and_then(|(number, unit)| match unit.as_str() {
-        "ms" => Some(number / 1000.0),
-        "s" | "sec" => Some(number),
-        "m" | "min" => Some(number * 60.0),
-        "h" => Some(number * 3600.0),
-        "d" => Some(number * 86_400.0),
-        _ => None,
-    });
-    match seconds {
-        Some(seconds) if seconds <= YEAR => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err(format!(
-            "'{text}' is not a duration of up to a year, such as 500ms, 10s or 5m"
-        )),
-    }
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let duration = notation::parse_duration(text).ok().filter(|it| *it <= YEAR);
+    duration.ok_or_else(|| {
+        format!("'{text}' is not a duration of up to a year, such as 500ms, 10s or 5m")
+    })
 }
 
 /// A setting that is parsed from its text, so that a bare number gets the same helpful error.
@@ -108,10 +77,6 @@ pub(super) fn count<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Err
 }
 
 pub(super) fn networks<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<IpNet>, D::Error> {
-    let network = |text: &String| {
-        text.parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-            .map_err(|_| Error::custom(format!("'{text}' is not an address or a CIDR range")))
-    };
+    let network = |text: &String| notation::parse_network(text).map_err(Error::custom);
     Vec::deserialize(input)?.iter().map(network).collect()
 }

@@ -1,6 +1,6 @@
 //! The keys of a selector, and the typed conditions that they fill in.
 
-use std::{net::IpAddr, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 use regex::Regex;
@@ -8,7 +8,7 @@ use regex_syntax::hir::{Hir, Look};
 use serde_json::Value;
 
 use super::keys::{self, Key, set};
-use super::units;
+use crate::notation::{micros, parse_duration, parse_network, parse_size};
 use crate::sql::QueryType;
 use crate::workload::Measure;
 
@@ -130,15 +130,7 @@ fn list(text: &str) -> Result<Vec<String>, String> {
 }
 
 fn networks(text: &str) -> Result<Vec<IpNet>, String> {
-    let network = |item: &String| {
-        let address = item
-            .parse()
-            .map(|address: IpAddr| IpNet::from(address.to_canonical()));
-        address
-            .or_else(|_| item.parse())
-            .map_err(|_| format!("'{item}' is not an address or a range such as 10.0.0.0/8"))
-    };
-    list(text)?.iter().map(network).collect()
+    list(text)?.iter().map(|item| parse_network(item)).collect()
 }
 
 fn estimates(text: &str) -> Result<Vec<(Measure, RangeInclusive<u64>)>, String> {
@@ -157,8 +149,8 @@ fn estimates(text: &str) -> Result<Vec<(Measure, RangeInclusive<u64>)>, String> 
                 .as_str()
                 .ok_or_else(|| format!("{value} is not a text with a unit"))?;
             *(if bound == "min" { &mut min } else { &mut max }) = match measure {
-                Measure::PeakMemory => units::size(value)?,
-                _ => units::duration(value)?.as_micros() as u64,
+                Measure::PeakMemory => parse_size(value)?,
+                _ => micros(parse_duration(value)?),
             };
         }
         if min > max {

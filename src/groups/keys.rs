@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Error, Place};
+use crate::notation::{nearest, same_name};
 
 /// Values as they were declared, by the key's name in snake_case.
 pub type Values = BTreeMap<String, String>;
@@ -17,12 +18,7 @@ pub struct Key<T> {
 
 /// Whether `typed` spells `name`, in any letter case, with or without underscores.
 pub(super) fn spells(typed: &str, name: &str) -> bool {
-    let old_name = name == "hard_concurrency_limit" && folded(typed) == "maxrunning";
-    old_name || folded(typed) == folded(name)
-}
-
-fn folded(name: &str) -> String {
-    name.replace('_', "").to_ascii_lowercase()
+    same_name(typed, name) || (name == "hard_concurrency_limit" && same_name(typed, "max_running"))
 }
 
 /// Trino's keys that have no meaning on MySQL.
@@ -46,14 +42,9 @@ pub(super) fn find<'a>(
     if is_unsupported(typed) {
         return Err("not supported: MySQL does not report the bytes that a statement scans".into());
     }
-    let start: String = folded(typed).chars().take(64).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&start, &folded(name));
-    let nearest = names
-        .into_iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     Err(format!(
         "unknown key; the nearest is '{}'",
-        nearest.unwrap_or_default()
+        nearest(typed, names)
     ))
 }
 

@@ -19,12 +19,11 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod units;
 
 pub use conditions::SELECTOR_KEYS;
 pub use error::{Error, Place};
 pub use keys::{Key, Values};
-pub use route::Route;
+pub use route::{Route, is_within};
 pub use scheduler::{
     Arrival, Ask, Blocker, Counters, GroupStatus, GroupTotals, Limit, Overdraft, Scheduler, Ticket,
     Usage, Why, Woken,
@@ -33,7 +32,6 @@ pub use selector::RouteMemo;
 pub use settings::{DEFAULT_LONG_QUERY_TIME, GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};
 pub use spec::{GroupSpec, SelectorSpec, Spec};
 pub use tree::{Context, Tree};
-pub use units::{duration as parse_duration, show_duration, show_size, size as parse_size};
 
 /// The root of the tree. It has no limits and is not part of any path.
 pub const ROOT_GROUP: &str = "user_default";

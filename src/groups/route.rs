@@ -5,6 +5,12 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::ROOT_GROUP;
 use super::group::Group;
 
+/// Whether the declared path `path` is `group`, or lies below it.
+pub fn is_within(path: &str, group: &str) -> bool {
+    let below = path.strip_prefix(group);
+    group == ROOT_GROUP || below.is_some_and(|below| below.is_empty() || below.starts_with('.'))
+}
+
 /// Cheap to clone. Routes to the same instance are equal, even if made from different trees.
 #[derive(Clone)]
 pub struct Route(Arc<Inner>);
@@ -41,8 +47,7 @@ impl Route {
 
     /// Whether the route is in the group declared as `path`, or below it.
     pub fn is_within(&self, path: &str) -> bool {
-        let below = self.declared().strip_prefix(path);
-        path == ROOT_GROUP || below.is_some_and(|below| below.is_empty() || below.starts_with('.'))
+        is_within(self.declared(), path)
     }
 
     /// The tightest limit on the path, and the declared group that sets it.
@@ -64,6 +69,16 @@ impl Route {
             ]
         });
         limits.flatten().min().unwrap_or(u32::MAX)
+    }
+
+    /// Whether a group on the path limits starts, CPU or memory.
+    pub fn is_metered(&self) -> bool {
+        self.0.group.lineage().any(|group| {
+            let settings = &group.settings;
+            settings.max_starts_per_second.is_some()
+                || settings.hard_cpu_limit.is_some()
+                || group.memory_limit.is_some()
+        })
     }
 
     /// If the leaf hands over its long statements: from what time on, and to which declared leaf.

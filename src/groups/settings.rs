@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::keys::{Key, choice, set};
-use super::units::{self, duration};
+use crate::notation::{decimal, parse_duration, parse_size};
 
 /// The `long_query_time` of a leaf that sets none.
 pub const DEFAULT_LONG_QUERY_TIME: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ pub const GROUP_KEYS: &[Key<Settings>] = &[
     Key {
         name: "max_queued_time",
         help: "How long a statement may wait.",
-        read: |s, text| set(&mut s.max_queued_time, duration(text)),
+        read: |s, text| set(&mut s.max_queued_time, parse_duration(text)),
     },
     Key {
         name: "max_execution_time",
@@ -84,12 +84,12 @@ pub const GROUP_KEYS: &[Key<Settings>] = &[
     Key {
         name: "soft_cpu_limit",
         help: "From this much CPU time on, the concurrency limit shrinks.",
-        read: |s, text| set(&mut s.soft_cpu_limit, duration(text)),
+        read: |s, text| set(&mut s.soft_cpu_limit, parse_duration(text)),
     },
     Key {
         name: "hard_cpu_limit",
         help: "From this much CPU time on, nothing starts.",
-        read: |s, text| set(&mut s.hard_cpu_limit, duration(text)),
+        read: |s, text| set(&mut s.hard_cpu_limit, parse_duration(text)),
     },
     Key {
         name: "cpu_quota_period",
@@ -160,9 +160,9 @@ pub enum MemoryLimit {
 impl MemoryLimit {
     fn parse(text: &str) -> Result<Self, String> {
         let Some(number) = text.trim().strip_suffix('%') else {
-            return units::size(text).map(Self::Bytes);
+            return parse_size(text).map(Self::Bytes);
         };
-        let percent = units::decimal(number).filter(|percent| *percent <= 100.0);
+        let percent = decimal(number).filter(|percent| *percent <= 100.0);
         percent
             .map(Self::Percent)
             .ok_or_else(|| format!("'{text}' is not a percentage from 0% to 100%"))
@@ -193,11 +193,11 @@ fn boolean(text: &str) -> Result<bool, String> {
 }
 
 pub(super) fn period(text: &str) -> Result<Duration, String> {
-    let period = Some(duration(text)?).filter(|period| !period.is_zero());
+    let period = Some(parse_duration(text)?).filter(|period| !period.is_zero());
     period.ok_or_else(|| "must be more than zero".into())
 }
 
 fn rate(text: &str) -> Result<f64, String> {
-    let rate = units::decimal(text).filter(|rate| (0.001..=1e6).contains(rate));
+    let rate = decimal(text).filter(|rate| (0.001..=1e6).contains(rate));
     rate.ok_or_else(|| format!("'{text}' is not a number from 0.001 to 1000000"))
 }

@@ -112,17 +112,17 @@ impl Session {
     async fn answer(&self, text: &str, reply: QueryResultWriter<'_, Output>) -> io::Result<()> {
         let mut batch = Batch::default();
         batch.scan(text.as_bytes(), self.caller.dialect);
-        match batch.statements() {
-            // Drivers begin with SET NAMES and the like, which have nothing to act on here.
-            [only] if is_session_set(batch.pattern(only)) => {
-                return reply.completed(OkResponse::default()).await;
-            }
-            [] | [_] => {}
-            // The library cannot mark a result as one of several.
-            _ => {
-                let problem = b"wlm: not run: the console takes one statement at a time";
-                return reply.error(ErrorKind::ER_PARSE_ERROR, &problem[..]).await;
-            }
+        // Drivers begin with SET NAMES and the like, which have nothing to act on here.
+        if matches!(batch.statements(), [only] if is_session_set(batch.pattern(only))) {
+            return reply.completed(OkResponse::default()).await;
+        }
+        // The library cannot mark a result as one of several.
+        if wlm::split(text.as_bytes(), self.caller.dialect)
+            .nth(1)
+            .is_some()
+        {
+            let problem = b"wlm: not run: the console takes one statement at a time";
+            return reply.error(ErrorKind::ER_PARSE_ERROR, &problem[..]).await;
         }
         match self.wlm.execute(&self.caller, text.as_bytes()).await.pop() {
             Some(Ok(table)) => send(&table, reply).await,

@@ -8,7 +8,8 @@ use mysql_async::{Conn, OptsBuilder, Row};
 
 use super::render::{Grid, Layout};
 use crate::config::Flags;
-use crate::sql::{Batch, Dialect};
+use crate::sql::Dialect;
+use crate::wlm;
 
 #[derive(clap::Args)]
 pub struct Script {
@@ -28,11 +29,9 @@ impl Script {
             Some(text) => text,
             None => io::read_to_string(io::stdin()).context("cannot read standard input")?,
         };
-        let text = text.trim_start_matches('\u{feff}');
-        let mut batch = Batch::default();
-        batch.scan(text.as_bytes(), Dialect::default());
+        let statements: Vec<_> = wlm::split(text.as_bytes(), Dialect::default()).collect();
         ensure!(
-            !batch.statements().is_empty(),
+            !statements.is_empty(),
             "there is no statement to run; try 'wlm help'"
         );
 
@@ -57,8 +56,8 @@ impl Script {
         } else {
             Layout::Tsv
         };
-        for statement in batch.statements() {
-            let statement = text.get(statement.span.clone()).unwrap_or_default().trim();
+        for statement in statements {
+            let statement = str::from_utf8(statement)?.trim();
             let asked = statement.ends_with("\\G").then_some(Layout::Vertical);
             let grid = query(&mut console, statement)
                 .await

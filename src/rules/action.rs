@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::condition::{TIME_FORMS, time};
-use super::error::{Error, excerpt, unknown};
+use super::error::{Error, unknown};
+use crate::notation::excerpt;
 use crate::sql::Priority;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +117,9 @@ impl Action {
         let (section, _) = self.info().keys?;
         let millis = |time: Duration| match time.subsec_nanos() % 1_000_000 {
             0 => json!(time.as_millis() as u64),
-            _ => json!(time.as_secs_f64() * 1e3),
+            nanos if nanos % 1_000 == 0 => json!(time.as_secs_f64() * 1e3),
+            // A smaller number would be written with an exponent.
+            _ => json!(format!("{}ns", time.as_nanos())),
         };
         let entries = match self {
             Self::AddProperties(set) => vec![

@@ -1,18 +1,17 @@
 //! One comparison of a property with a value.
 
 use std::cmp::Ordering;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::error::{Error, excerpt};
+use super::error::Error;
 use super::property::{Field, Property, Type};
-use super::subject::{Subject, micros};
+use super::subject::Subject;
 use super::text_pattern::TextPattern;
 use super::{OPERATORS, Operator};
-use crate::groups::{parse_duration, parse_size};
+use crate::notation::{excerpt, micros, parse_duration, parse_network, parse_size};
 use crate::sql::{Batch, Dialect, Kind, PatternHash, Priority};
 
 #[derive(Debug)]
@@ -116,7 +115,9 @@ impl Test {
                 let names = values.map(|name| name.replace('`', "").to_ascii_lowercase());
                 Self::Texts(sorted(names.collect()))
             }
-            (_, Type::Address) => Self::Networks(values.map(network).collect::<Result<_, _>>()?),
+            (_, Type::Address) => {
+                Self::Networks(values.map(parse_network).collect::<Result<_, _>>()?)
+            }
             _ => {
                 let numbers = values.map(|text| number(value_type, text));
                 Self::Numbers(sorted(numbers.collect::<Result<_, _>>()?))
@@ -184,21 +185,4 @@ pub fn time(text: &str) -> Option<Duration> {
     parse_duration(text)
         .or_else(|_| parse_duration(&format!("{text}ms")))
         .ok()
-}
-
-fn network(text: &str) -> Result<IpNet, String> {
-    let network = text
-        .parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    let network =
-        network.map_err(|_| format!("{} is not an address or a CIDR range", excerpt(text)))?;
-    // Clients are compared as IPv4 where they can be, so `::ffff:10.0.0.1` must be too.
-    let canonical = network.addr().to_canonical();
-    let as_v4 = network
-        .prefix_len()
-        .checked_sub(96)
-        .filter(|_| canonical.is_ipv4());
-    Ok(as_v4
-        .and_then(|length| IpNet::new(canonical, length).ok())
-        .unwrap_or(network))
 }

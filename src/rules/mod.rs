@@ -29,7 +29,7 @@ mod validity;
 mod verdict;
 
 pub use action::{ACTIONS, Action, ActionInfo, Properties};
-pub use error::{Error, excerpt};
+pub use error::Error;
 pub use explain::{Explanation, Outcome};
 pub use matcher::{Matcher, Phase, RuleStat};
 pub use operator::{OPERATORS, Operator};
@@ -38,5 +38,5 @@ pub use property::{PROPERTIES, Property, Stage};
 pub use rule::Rule;
 pub use tiers::Memo;
 pub use trial::{Trial, TrialMatch};
-pub use validity::Validity;
+pub use validity::{DATE_TIME, Validity};
 pub use verdict::{Fired, Refusal, Ruling, Verdict};

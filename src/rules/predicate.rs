@@ -6,13 +6,17 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::condition::Condition;
-use super::error::{Error, excerpt, unknown};
+use super::error::{Error, unknown};
 use super::operator::split_word;
 use super::property::{Field, Type};
 use super::{OPERATORS, Operator, PROPERTIES, Property, Stage};
+use crate::notation::excerpt;
 use crate::workload::Measure;
 
 const AND: &str = "&&";
+
+/// Says what is wrong with an unquoted value, if anything.
+type Advise = fn(&Property, Operator, &str) -> Option<&'static str>;
 
 /// Cheap to clone: clones share their compiled regexes. Prints as it was typed.
 #[derive(Clone, Debug)]
@@ -22,10 +26,19 @@ pub struct Predicate {
 
 impl Predicate {
     pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::read(text, likely_mistake)
+    }
+
+    /// For text that was accepted before. What counts as a likely mistake can grow.
+    pub fn parse_stored(text: &str) -> Result<Self, Error> {
+        Self::read(text, |_, _, _| None)
+    }
+
+    fn read(text: &str, advise: Advise) -> Result<Self, Error> {
         let mut conditions = Vec::new();
         let mut rest = text;
         loop {
-            let (condition, after) = read_condition(rest.trim_start())?;
+            let (condition, after) = read_condition(rest.trim_start(), advise)?;
             conditions.push(Arc::new(condition));
             match after.trim_start().strip_prefix(AND) {
                 Some(next) => rest = next,
@@ -87,7 +100,7 @@ impl PartialEq for Predicate {
     }
 }
 
-fn read_condition(text: &str) -> Result<(Condition, &str), Error> {
+fn read_condition(text: &str, advise: Advise) -> Result<(Condition, &str), Error> {
     let (name, rest) = split_word(text);
     if name.is_empty() {
         return Err(expected("a property", text));
@@ -100,7 +113,7 @@ fn read_condition(text: &str) -> Result<(Condition, &str), Error> {
     })?;
     let mut values = Vec::new();
     loop {
-        let (value, after) = read_value(property, operator, rest.trim_start())?;
+        let (value, after) = read_value(property, operator, rest.trim_start(), advise)?;
         values.push(value);
         rest = after;
         match after.trim_start().strip_prefix(',') {
@@ -116,6 +129,7 @@ fn read_value<'a>(
     property: &Property,
     operator: Operator,
     text: &'a str,
+    advise: Advise,
 ) -> Result<(String, &'a str), Error> {
     if let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\'')) {
         return read_quoted(text, quote);
@@ -131,9 +145,19 @@ fn read_value<'a>(
     if value.is_empty() {
         return Err(expected(&format!("a value for {}", property.name), text));
     }
-    // Each of these would make a rule that is accepted and then never matches.
+    let Some(advice) = advise(property, operator, value) else {
+        return Ok((value.into(), rest));
+    };
+    let value = excerpt(value);
+    Err(Error::Syntax(format!(
+        "in the predicate at {value}: {advice}; if this is all one value, put it in double quotes"
+    )))
+}
+
+/// Each of these would make a rule that is accepted and then never matches.
+fn likely_mistake(property: &Property, operator: Operator, value: &str) -> Option<&'static str> {
     let is_plain = property.value_type != Type::Sql && !operator.is_search();
-    let advice = if hides_a_condition(value) {
+    Some(if hides_a_condition(value) {
         "conditions are joined by && only, so write one rule for each alternative"
     } else if is_plain && value.contains(',') {
         "a list takes in or not in"
@@ -144,12 +168,8 @@ fn read_value<'a>(
     } else if is_plain && property.field == Field::User && is_account(value) {
         "user is the name without a host; test the address with source_ip"
     } else {
-        return Ok((value.into(), rest));
-    };
-    let value = excerpt(value);
-    Err(Error::Syntax(format!(
-        "in the predicate at {value}: {advice}; if this is all one value, put it in double quotes"
-    )))
+        return None;
+    })
 }
 
 /// A doubled quote stands for one. Backslashes stay, for the sake of regexes.

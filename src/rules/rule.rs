@@ -82,9 +82,7 @@ impl Rule {
 
     /// Whether it applies in the group with this declared path.
     pub(super) fn covers(&self, path: &str) -> bool {
-        let below = path.strip_prefix(&self.resource_group);
-        self.resource_group == ROOT_GROUP
-            || below.is_some_and(|it| it.is_empty() || it.starts_with('.'))
+        crate::groups::is_within(path, &self.resource_group)
     }
 
     /// Rules are tried in the order of this key.

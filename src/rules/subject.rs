@@ -8,7 +8,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::property::{Field, Property, Type};
-use crate::groups::{show_duration, show_size};
+use crate::notation::{micros, show_duration, show_size};
 use crate::workload::Facts;
 
 pub struct Subject<'a> {
@@ -125,7 +125,7 @@ impl<'a> Subject<'a> {
         self.any_text(field, |text| {
             if text.is_qualified == (field == Field::Table) && !text.bytes.is_empty() {
                 let text = String::from_utf8_lossy(text.bytes);
-                texts.push(super::error::excerpt(
+                texts.push(crate::notation::excerpt(
                     text.strip_prefix('.').unwrap_or(&text),
                 ));
             }
@@ -137,8 +137,4 @@ impl<'a> Subject<'a> {
             texts.join(", ")
         }
     }
-}
-
-pub fn micros(time: Duration) -> u64 {
-    u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
 }

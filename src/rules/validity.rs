@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
-use super::error::{Error, excerpt};
-use crate::groups::parse_duration;
+use super::error::Error;
+use crate::notation::{excerpt, parse_duration};
 
-const DATE_TIME: &str = "%Y-%m-%d %H:%M:%S";
+pub const DATE_TIME: &str = "%Y-%m-%d %H:%M:%S";
 
 /// The beginning is inside and the end is outside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,7 +125,8 @@ impl Bound {
                 .iter()
                 .find_map(|it| DateTime::strptime(DATE_TIME, it).ok())?;
             // `27-01-31` would be read as the year 27.
-            zone.to_timestamp(time).ok().filter(|_| time.year() >= 1970)
+            let is_recent = |time: &Timestamp| time.as_second() >= -86_400;
+            zone.to_timestamp(time).ok().filter(is_recent)
         };
         let daily = || {
             with_seconds

@@ -8,10 +8,11 @@ use opensrv_mysql::ErrorKind;
 use super::Session;
 use super::fault::Fault;
 use super::login::Account;
+use crate::admission::without_stalling;
 use crate::sql::Effect;
 use crate::telemetry::Class;
 use crate::wire::answer::{Column, Encoding};
-use crate::wire::{StatementId, Status};
+use crate::wire::{Capabilities, StatementId, Status};
 use crate::wlm::{self, Caller, ColumnKind};
 
 fn wire_columns(columns: &[wlm::Column]) -> Vec<Column<'static>> {
@@ -25,6 +26,15 @@ fn wire_columns(columns: &[wlm::Column]) -> Vec<Column<'static>> {
 impl Session {
     pub(super) async fn run_wlm(&mut self, text: &[u8], encoding: Encoding) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Wlm);
+        let several = Capabilities::MULTI_STATEMENTS | Capabilities::MULTI_RESULTS;
+        let is_several = || wlm::split(text, self.state.dialect).nth(1).is_some();
+        if !self.legs.capabilities.intersects(several) && without_stalling(text.len(), is_several) {
+            let message = "wlm: not run: this connection takes one statement at a time";
+            return self
+                .legs
+                .send_error(ErrorKind::ER_PARSE_ERROR, message)
+                .await;
+        }
         // The name typed at login proves nothing: an anonymous account accepts any.
         if self.state.account.is_none() {
             self.state.account = Account::ask(&mut self.legs)

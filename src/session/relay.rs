@@ -126,7 +126,7 @@ impl Session {
             .subjects
             .partition_point(|subject| subject.ordinal < marks.len());
         let subject = self.subjects.get(current);
-        if subject.is_some_and(|subject| !(result.had_rows && subject.is_routine())) {
+        if subject.is_some_and(|subject| !(result.had_rows && subject.pattern.shape().is_routine)) {
             marks.push(Mark {
                 at: Instant::now(),
                 rows: result.rows,

@@ -76,9 +76,9 @@ impl Dialect {
     }
 
     pub fn set_sql_mode(&mut self, mode: &str) {
-        let (ansi_quotes, no_backslash_escapes) = quoting_of(mode.as_bytes());
-        self.set_ansi_quotes(ansi_quotes);
-        self.set_no_backslash_escapes(no_backslash_escapes);
+        let quoting = quoting_of(mode.as_bytes());
+        self.set_ansi_quotes(quoting.ansi_quotes);
+        self.set_no_backslash_escapes(quoting.no_backslash_escapes);
     }
 
     /// Only MariaDB reports this in its status flags.
@@ -132,8 +132,8 @@ impl Dialect {
     }
 }
 
-/// Whether an `sql_mode` list turns on `ANSI_QUOTES`, and whether `NO_BACKSLASH_ESCAPES`.
-pub(super) fn quoting_of(mode: &[u8]) -> (bool, bool) {
+/// What an `sql_mode` list makes of quotes and backslashes.
+pub(super) fn quoting_of(mode: &[u8]) -> Quoting {
     const IMPLY_ANSI_QUOTES: [&str; 7] = [
         "ANSI_QUOTES",
         "ANSI",
@@ -147,8 +147,9 @@ pub(super) fn quoting_of(mode: &[u8]) -> (bool, bool) {
         mode.split(|&byte| byte == b',')
             .any(|item| item.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
     };
-    (
-        IMPLY_ANSI_QUOTES.into_iter().any(has),
-        has("NO_BACKSLASH_ESCAPES"),
-    )
+    Quoting {
+        ansi_quotes: IMPLY_ANSI_QUOTES.into_iter().any(has),
+        no_backslash_escapes: has("NO_BACKSLASH_ESCAPES"),
+        ..Quoting::default()
+    }
 }

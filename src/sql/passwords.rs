@@ -19,7 +19,7 @@ pub fn mask_passwords(text: &[u8], dialect: Dialect) -> String {
             Lexeme::Comment => speaks_of_password(bytes),
             Lexeme::Number => identified,
             // Wrongly quoted, so the server refuses it, but a password all the same.
-            Lexeme::Name | Lexeme::QuotedName => identified && after_by,
+            Lexeme::Name | Lexeme::QuotedName | Lexeme::Keyword(_) => identified && after_by,
             _ => false,
         };
         if hide {

@@ -13,9 +13,15 @@ impl Store {
             let mut query =
                 db.prepare("SELECT event FROM changes UNION ALL SELECT event FROM events")?;
             let texts = query.query_map([], |row| row.get::<_, String>(0))?;
-            texts
-                .map(|text| Ok(serde_json::from_str(&text?)?))
-                .collect()
+            let mut events = Vec::new();
+            for text in texts {
+                // No rule depends on an event, so a bad one does not stop the start.
+                match serde_json::from_str(&text?) {
+                    Ok(event) => events.push(event),
+                    Err(error) => tracing::warn!(%error, "skipping a stored event"),
+                }
+            }
+            Ok(events)
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -70,19 +71,24 @@ impl Store {
             let mut put = db.prepare("INSERT OR REPLACE INTO rules VALUES (?, ?)")?;
             for rule in new.rules_changed_since(old) {
                 let json = serde_json::to_string(&StoredRule::of(rule))?;
+                StoredRule::read(rule.id, &json).map_err(unreadable)?;
                 put.execute(params![rule.id.cast_signed(), json])?;
             }
             if !Arc::ptr_eq(&old.groups, &new.groups) {
-                db.execute(
-                    "UPDATE policy SET groups = ?",
-                    [serde_json::to_string(&new.groups)?],
-                )?;
+                let json = serde_json::to_string(&new.groups)?;
+                serde_json::from_str::<Spec>(&json).map_err(unreadable)?;
+                db.execute("UPDATE policy SET groups = ?", [json])?;
             }
             let values = params![new.last_rule_id.cast_signed(), new.paused];
             db.execute("UPDATE policy SET last_rule_id = ?, paused = ?", values)?;
             events::add_change(db, event)
         })
     }
+}
+
+/// What is written is read back first, since the next start would stumble on it.
+fn unreadable(error: impl Display) -> Problem {
+    Problem::Unusable(format!("it could not read this change back: {error}"))
 }
 
 /// The stored format, kept apart from [`Rule`] so that the one can change without the other.
@@ -136,7 +142,7 @@ impl StoredRule {
             validity: Validity::parse(begin, end, Timestamp::UNIX_EPOCH, &TimeZone::UTC)?,
             create_time: stored.create_time.parse()?,
             update_time: stored.update_time.parse()?,
-            predicate: Predicate::parse(&stored.predicate)?,
+            predicate: Predicate::parse_stored(&stored.predicate)?,
             action: Action::parse(&stored.action, stored.attrs.as_deref())?,
             name: stored.name,
             description: stored.description,

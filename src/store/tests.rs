@@ -11,7 +11,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::file::FILE_NAME;
 use super::{Saved, Store};
-use crate::rules::{Action, Rule, Validity};
+use crate::rules::{Action, Predicate, Rule, Validity};
 use crate::sql::PatternHash;
 use crate::telemetry::{Event, EventKind};
 use crate::workload::{Client, Patterns, Run};
@@ -82,6 +82,34 @@ fn what_was_committed_is_there_after_reopening() {
     store
         .commit(&saved, &edited, &Event::new(EventKind::Changed, "edit"))
         .unwrap();
+    assert_eq!(store.load().unwrap(), edited);
+}
+
+#[test]
+fn rules_at_the_edges_of_what_is_accepted_are_read_back() {
+    let (dir, saved) = filled();
+    let store = Store::open(dir.path()).unwrap();
+    let (east, now) = (TimeZone::fixed(jiff::tz::offset(8)), Timestamp::now());
+    let attrs = r#"{"add_prop":{"query_timeout":"1ns"}}"#;
+    let mut edited = saved.clone();
+    let rule = Arc::make_mut(edited.rules.get_mut(&3).unwrap());
+    rule.validity = Validity::parse(Some("1970-01-01 00:00"), None, now, &east).unwrap();
+    rule.action = Action::parse("add_properties", Some(attrs)).unwrap();
+    // A later release may know a property that this one took for plain text.
+    rule.predicate = Predicate::parse_stored("sql like % and user=1%").unwrap();
+    let event = Event::new(EventKind::Changed, "edit");
+    store.commit(&saved, &edited, &event).unwrap();
+    assert_eq!(store.load().unwrap(), edited);
+
+    let (mut deep, mut path) = (edited.clone(), "g".to_owned());
+    for _ in 0..70 {
+        let no_keys: &[(&str, &str)] = &[];
+        Arc::make_mut(&mut deep.groups)
+            .add_group(&path, no_keys)
+            .unwrap();
+        path += ".g";
+    }
+    assert!(store.commit(&edited, &deep, &event).is_err());
     assert_eq!(store.load().unwrap(), edited);
 }
 

@@ -9,12 +9,12 @@ use super::cursor::quote;
 use super::error::bad_value;
 use super::groups_file::GroupsFile;
 use super::table::{Row, line};
-use super::verb::suggestion;
 use super::{Error, Wlm, grants};
 use crate::admission::Policy;
 use crate::config::Settings;
 use crate::groups::{Context, DEFAULT_GROUP, Spec, Tree};
-use crate::rules::{Matcher, Rule};
+use crate::notation::suggestion;
+use crate::rules::{DATE_TIME, Matcher, Rule};
 use crate::store::{Saved, Store};
 use crate::telemetry::{Event, EventKind};
 
@@ -133,7 +133,7 @@ impl State {
         self.settings
             .time_zone
             .to_datetime(time)
-            .strftime("%Y-%m-%d %H:%M:%S")
+            .strftime(DATE_TIME)
             .to_string()
     }
 

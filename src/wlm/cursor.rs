@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::error::{Cause, Error, excerpt};
+use super::error::{Cause, Error};
+use crate::notation::excerpt;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
@@ -74,11 +75,15 @@ impl<'a> Cursor<'a> {
         self.rest.is_empty() || TERMINATORS.iter().any(|end| self.at(end))
     }
 
+    pub fn eat_terminator(&mut self) -> bool {
+        TERMINATORS.iter().any(|end| self.eat(end))
+    }
+
     /// Moves to the next statement, if there is one.
     pub fn next_statement(&mut self) -> bool {
         loop {
             self.skip_blanks();
-            if !TERMINATORS.iter().any(|end| self.eat(end)) {
+            if !self.eat_terminator() {
                 return !self.rest.is_empty();
             }
         }

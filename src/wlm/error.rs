@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use opensrv_mysql::ErrorKind;
 
-pub(super) use crate::rules::excerpt;
 use crate::{groups, rules, store};
 
 /// A refused statement has changed nothing.

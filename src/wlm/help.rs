@@ -1,9 +1,10 @@
 //! `help`, which reads the tables of verbs, keys, properties, operators and actions.
 
-use super::error::{bad_value, excerpt};
+use super::error::bad_value;
 use super::table::{Row, row, text};
-use super::verb::{Access, Params, Verb, same_name, suggestion, verbs};
+use super::verb::{Access, Params, Verb, verbs};
 use super::{Error, Request, Wlm};
+use crate::notation::{excerpt, same_name, suggestion};
 use crate::rules::{ACTIONS, OPERATORS, PROPERTIES};
 
 pub(super) const VERBS: &[Verb] = &[Verb {

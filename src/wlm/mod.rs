@@ -36,6 +36,7 @@ use parking_lot::Mutex;
 
 pub use error::{Error, OpenError};
 pub use groups_file::check_groups_file;
+pub use syntax::split;
 pub use table::{Column, ColumnKind, Row, Table};
 pub use verb::{Key, Verb, verbs};
 
@@ -219,7 +220,7 @@ impl Request<'_> {
         }
         Err(Cause::Denied.because(format_args!(
             "user {} may not run {what}; that takes the console, the control account or a user named by --admin",
-            error::excerpt(self.user())
+            crate::notation::excerpt(self.user())
         )))
     }
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::change::Change;
-use super::error::{Cause, bad_value, excerpt};
+use super::error::{Cause, bad_value};
 use super::table::{Cell, Column, ColumnKind, RESULT, Row, integer, row, text};
-use super::verb::{Access, Params, Verb, optional, required, same_name, suggestion};
+use super::verb::{Access, Params, Verb, optional, required};
 use super::{Error, Request, Wlm};
 use crate::admission::LiveState;
+use crate::notation::{excerpt, same_name, suggestion};
 use crate::sql::{Batch, PatternHash};
 use crate::workload::Measure::{self, ExecutionTime, PeakMemory, ResponseTime, ResultRows};
 use crate::workload::{Pattern, Stat, Summary};

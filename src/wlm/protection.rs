@@ -10,6 +10,7 @@ use super::table::{RESULT, Row};
 use super::verb::{Access, Key, Params, Verb, optional};
 use super::{Error, Request, Wlm};
 use crate::groups::{DEFAULT_GROUP, Spec, Values};
+use crate::notation::{decimal, excerpt};
 
 const LEAF: Key = optional(
     "resource_group",
@@ -137,13 +138,25 @@ impl Setup {
         [lane, child]
     }
 
+    /// What to write into a groups file for the same effect.
+    fn edits_to_file(&self, spec: &Spec, child: &str, long: Option<&str>) -> String {
+        let [lane_values, child_values] = self.lane_values(spec);
+        let mut keys = format!("\"longQueryGroup\": {}", json!(self.child(child)));
+        keys.extend(long.map(|long| format!(", \"longQueryTime\": {}", json!(long))));
+        let mut group = in_file(&self.lane, lane_values);
+        group.insert("subGroups".into(), json!([in_file(child, child_values)]));
+        let list = match self.lane.rsplit_once('.') {
+            Some((parent, _)) => format!("the subGroups of '{parent}'"),
+            None => "rootGroups".into(),
+        };
+        format!("give it {keys} and add to {list}: {}", Value::Object(group))
+    }
+
     /// The statement that would bring back the leaf's present settings.
     fn spell(&self) -> String {
         let leaf = (LEAF.name, self.leaf.as_str());
-        let long = self
-            .values
-            .get("long_query_time")
-            .map(|time| ("long_query", time.as_str()));
+        let long = self.values.get("long_query_time");
+        let long = [("long_query", long.map_or("null", String::as_str))];
         match self.fair_by {
             Some((fair_by, _)) => spell(
                 "enable_protection",
@@ -155,50 +168,51 @@ impl Setup {
 }
 
 fn enable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
-    let fair_by = request.get("fair_by").unwrap_or("user");
-    let Some((_, child)) = FAIR_BY
-        .into_iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(fair_by))
-    else {
-        return Err(bad_value(format_args!(
-            "fair_by is user or database, not '{fair_by}'"
-        )));
+    let child_for = |fair_by: &str| {
+        let found = FAIR_BY
+            .into_iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(fair_by));
+        let unknown = || {
+            bad_value(format_args!(
+                "fair_by is user or database, not {}",
+                excerpt(fair_by)
+            ))
+        };
+        found.map(|(_, child)| child).ok_or_else(unknown)
     };
     // As in predicates, a time without a unit is in milliseconds.
-    let unit = |time: &str| {
-        if time.parse::<f64>().is_ok() {
-            "ms"
-        } else {
-            ""
-        }
-    };
-    let long = request
-        .get("long_query")
-        .map(|time| format!("{time}{}", unit(time)));
+    let long = request.get("long_query").map(|time| match decimal(time) {
+        Some(_) => format!("{time}ms"),
+        None => time.to_owned(),
+    });
     wlm.change(Some(request.user()), |draft| {
         let setup = Setup::of(draft, request)?;
+        let in_force = setup.fair_by.map_or("user", |(fair_by, _)| fair_by);
+        let child = child_for(request.get("fair_by").unwrap_or(in_force))?;
         let (Setup { leaf, lane, .. }, target) = (&setup, setup.child(child));
-        let [lane_values, child_values] = setup.lane_values(&draft.groups);
-        if let Some(file) = draft.file.as_ref().filter(|file| file.spec.owns(leaf) && setup.fair_by.is_none()) {
-            let mut keys = format!("\"longQueryGroup\": {}", json!(target));
-            keys.extend(long.iter().map(|long| format!(", \"longQueryTime\": {}", json!(long))));
-            let mut group = in_file(lane, lane_values);
-            group.insert("subGroups".into(), json!([in_file(child, child_values)]));
-            let list = lane.rsplit_once('.').map_or("rootGroups".into(), |(parent, _)| format!("the subGroups of '{parent}'"));
+        if let Some(file) = &draft.file
+            && file.spec.owns(leaf)
+            && setup.fair_by.is_none()
+        {
+            let edits = setup.edits_to_file(&draft.groups, child, long.as_deref());
+            let path = file.path.display();
             return Err(bad_value(format_args!(
-                "group '{leaf}' belongs to the file {}; there, give it {keys} and add to {list}: {}",
-                file.path.display(),
-                Value::Object(group)
+                "group '{leaf}' belongs to the file {path}; there, {edits}"
             )));
         }
+        let [lane_values, child_values] = setup.lane_values(&draft.groups);
         let spec = draft.groups_for(leaf)?;
-        let handover = [("long_query_group", &*target), ("long_query_time", long.as_deref().unwrap_or("null"))];
+        let mut handover = vec![("long_query_group", &*target)];
+        handover.extend(long.as_deref().map(|long| ("long_query_time", long)));
         spec.update_group(leaf, &handover)?;
         // A lane that is already there keeps whatever the operator has tuned.
         let child_values = match setup.fair_by {
             Some((_, old)) if old == child => None,
             Some((_, old)) => Some(spec.delete_group(&setup.child(old))?.values),
-            None => spec.add_group(lane, &Vec::from_iter(lane_values)).map(|()| Some(child_values))?,
+            None => {
+                spec.add_group(lane, &Vec::from_iter(lane_values))?;
+                Some(child_values)
+            }
         };
         if let Some(values) = child_values {
             spec.add_group(&target, &Vec::from_iter(values))?;

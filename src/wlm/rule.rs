@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::change::{Change, State};
-use super::error::{Cause, bad_value, excerpt};
+use super::error::{Cause, bad_value};
 use super::rule_keys::{self, ADD_KEYS, ID, UPDATE_KEYS, spell_rule, spell_update};
 use super::table::{Column, RESULT, Row, integer, row, text};
-use super::verb::{Access, Params, Verb, optional, suggestion};
+use super::verb::{Access, Params, Verb, optional};
 use super::{Error, Request, Wlm};
+use crate::notation::{excerpt, suggestion};
 use crate::rules::Rule;
 
 const ID_OR_NAME: Params = Params::Keys(&[ID, optional("name", "The rule's name.")]);

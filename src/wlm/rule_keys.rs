@@ -5,10 +5,11 @@ use jiff::tz::TimeZone;
 
 use super::Error;
 use super::cursor::spell;
-use super::error::{bad_value, excerpt};
+use super::error::bad_value;
 use super::syntax::Statement;
 use super::verb::{Key, optional, required};
 use crate::groups::ROOT_GROUP;
+use crate::notation::excerpt;
 use crate::rules::{Action, Predicate, Rule, Validity};
 
 const LONGEST_NAME: usize = 128;

@@ -3,8 +3,9 @@
 use std::str::FromStr;
 
 use super::cursor::Cursor;
-use super::error::{Cause, Error, bad_value, excerpt};
-use super::verb::{Key, Params, Verb, same_name, suggestion, verbs};
+use super::error::{Cause, Error, bad_value};
+use super::verb::{Key, Params, Verb, verbs};
+use crate::notation::{excerpt, same_name, suggestion};
 use crate::sql::{Batch, Dialect};
 
 pub(super) struct Statement {
@@ -15,7 +16,7 @@ pub(super) struct Statement {
     pub tail: Vec<u8>,
 }
 
-/// Reads the whole packet before anything runs, so that a typing error in a script changes nothing.
+/// Reads the whole packet before anything runs, so that a script with a mistyped verb or key changes nothing.
 pub(super) fn parse(text: &[u8], dialect: Dialect) -> Result<Vec<Statement>, Error> {
     let mut cursor = Cursor::new(text);
     let mut statements = Vec::new();
@@ -26,6 +27,19 @@ pub(super) fn parse(text: &[u8], dialect: Dialect) -> Result<Vec<Statement>, Err
         return Err(cursor.error("expected a wlm statement; try wlm help"));
     }
     Ok(statements)
+}
+
+/// The text of each statement with its terminator. From one that cannot be read, the rest is one piece.
+pub fn split(text: &[u8], dialect: Dialect) -> impl Iterator<Item = &[u8]> {
+    let mut cursor = Cursor::new(text);
+    std::iter::from_fn(move || {
+        let start = cursor.next_statement().then(|| cursor.rest())?;
+        match statement(&mut cursor, dialect) {
+            Ok(_) => _ = cursor.eat_terminator(),
+            Err(_) => _ = cursor.take(usize::MAX),
+        }
+        Some(&start[..start.len() - cursor.rest().len()])
+    })
 }
 
 pub(super) fn first_verb(text: &[u8]) -> Result<&'static Verb, Error> {

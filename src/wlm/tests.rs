@@ -116,7 +116,7 @@ fn no_two_verbs_or_keys_can_be_taken_for_each_other() {
         let alike = |a: &&str| {
             names
                 .iter()
-                .filter(|b| super::verb::same_name(a, b))
+                .filter(|b| crate::notation::same_name(a, b))
                 .count()
         };
         names.iter().all(|name| alike(name) == 1)

@@ -3,14 +3,19 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::error::{Cause, bad_value, excerpt};
+use super::error::{Cause, bad_value};
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
-use super::{Error, Request, Wlm};
+use super::{Caller, Error, Request, Wlm};
 use crate::admission::{Explanation, LiveStatement, Refusal};
+use crate::notation::excerpt;
 use crate::rules::{Outcome, Predicate};
 use crate::sql::Class;
 use crate::workload::{Client, Facts};
+
+/// Anyone may ask, and each statement gets a verdict of every rule.
+const MAX_EXPLAINED: usize = 16;
+const MAX_DATABASE: usize = 256;
 
 pub(super) const VERBS: &[Verb] = &[
     Verb {
@@ -56,16 +61,28 @@ fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     let caller = request.caller;
     let client = Arc::new(supposed_client(wlm, request)?);
     let database = request.get("database").unwrap_or(&caller.database);
+    if database.len() > MAX_DATABASE {
+        return Err(bad_value(format_args!(
+            "database={} is too long for a name",
+            excerpt(database)
+        )));
+    }
+    let (dialect, sql) = (caller.dialect, &request.tail);
     let explanations = wlm
         .admission
-        .explain(&client, database, caller.dialect, &request.tail);
+        .explain(&client, database, dialect, sql, MAX_EXPLAINED + 1);
+    if explanations.len() > MAX_EXPLAINED {
+        return Err(Cause::Limit.because(format_args!(
+            "explain takes at most {MAX_EXPLAINED} statements"
+        )));
+    }
     if explanations.is_empty() {
         return Err(Cause::Syntax.because("explain needs an SQL statement"));
     }
     let paused = wlm.state.load().saved.paused;
     let rows = explanations
         .iter()
-        .flat_map(|it| explanation_rows(it, paused, caller.admin));
+        .flat_map(|it| explanation_rows(it, caller, paused));
     Ok(rows.collect())
 }
 
@@ -95,7 +112,7 @@ fn supposed_client(wlm: &Wlm, request: &Request) -> Result<Client, Error> {
     Ok(client)
 }
 
-fn explanation_rows(explanation: &Explanation, paused: bool, admin: bool) -> Vec<Row> {
+fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) -> Vec<Row> {
     let Explanation { pattern, route, .. } = explanation;
     let (class, fate) = match pattern.shape().class {
         Class::Control => ("control", "runs at once, past the rules"),
@@ -126,7 +143,7 @@ fn explanation_rows(explanation: &Explanation, paused: bool, admin: bool) -> Vec
     ];
     // The conditions of rules that are meant for others are not a user's to read.
     let is_shown =
-        |outcome: &Outcome| admin || matches!(outcome, Outcome::Fires | Outcome::Watches(_));
+        |outcome: &Outcome| caller.admin || matches!(outcome, Outcome::Fires | Outcome::Watches(_));
     let rules = explanation
         .rules
         .iter()

@@ -101,28 +101,3 @@ impl Verb {
         syntax + tail
     }
 }
-
-/// Names ignore letter case, and so that `maxQueued` is `max_queued`, underscores.
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        let letters = name.bytes().filter(|&byte| byte != b'_');
-        letters.map(|byte| byte.to_ascii_lowercase())
-    }
-    letters(a).eq(letters(b))
-}
-
-/// `; did you mean NAME?`, or nothing if no name is near.
-pub(super) fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let typed: String = typed.to_lowercase().chars().take(64).collect();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        let edits = strsim::normalized_damerau_levenshtein(&typed, &name);
-        let is_part = typed.len() >= 3 && (name.contains(&typed) || typed.contains(&name));
-        if is_part { 0.5 + edits / 2.0 } else { edits }
-    };
-    let scored = names.into_iter().map(|name| (likeness(name), name));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness >= 0.5 => format!("; did you mean {name}?"),
-        _ => String::new(),
-    }
-}

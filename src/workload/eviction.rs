@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Pattern;
+use super::ledger::Ledger;
 
 /// The line may always use this fraction of the table, so that a new pattern has time for a
 /// second run.
@@ -20,9 +21,7 @@ const USEFUL: u64 = 2;
 const SAMPLE: usize = 8;
 
 pub struct Eviction {
-    /// Each with the bytes that it had when it joined.
-    line: VecDeque<(Arc<Pattern>, usize)>,
-    line_bytes: usize,
+    line: VecDeque<Arc<Pattern>>,
     line_reserve: usize,
     known: Vec<Arc<Pattern>>,
     random: fastrand::Rng,
@@ -32,7 +31,6 @@ impl Eviction {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             line: VecDeque::new(),
-            line_bytes: 0,
             line_reserve: max_bytes / LINE_SHARE,
             known: Vec::new(),
             random: fastrand::Rng::new(),
@@ -40,21 +38,21 @@ impl Eviction {
     }
 
     pub fn add(&mut self, pattern: Arc<Pattern>) {
-        let bytes = pattern.charged();
-        self.line_bytes += bytes;
-        self.line.push_back((pattern, bytes));
+        self.line.push_back(pattern);
     }
 
     /// One step of bounded work, which may yield a pattern to drop.
-    pub fn step(&mut self) -> Option<Arc<Pattern>> {
-        if self.line_bytes <= self.line_reserve && !self.known.is_empty() {
+    pub fn step(&mut self, ledger: &Ledger) -> Option<Arc<Pattern>> {
+        let is_short = self.line.is_empty() || ledger.line_bytes() <= self.line_reserve;
+        if is_short && !self.known.is_empty() {
             return self.least_known();
         }
-        let (pattern, bytes) = self.line.pop_front()?;
-        self.line_bytes -= bytes;
-        if worth(&pattern) < USEFUL {
+        let pattern = self.line.pop_front()?;
+        // One that names a vast number of tables is not worth all that it would push out.
+        if worth(&pattern) < USEFUL || pattern.charged() > self.line_reserve {
             return Some(pattern);
         }
+        pattern.mark_known();
         self.known.push(pattern);
         None
     }
@@ -69,11 +67,10 @@ impl Eviction {
     }
 }
 
-/// A pattern that a statement holds may be on its first run, and that run a very long one.
+/// A pattern that a statement holds may be on its first run, and that run a very long one. It gets
+/// no more than the benefit of the doubt, since one packet can hold a table's worth.
 fn worth(pattern: &Arc<Pattern>) -> u64 {
     const HELD_BY_TABLE: usize = 2;
-    match Arc::strong_count(pattern) > HELD_BY_TABLE {
-        true => u64::MAX,
-        false => pattern.worth(),
-    }
+    let is_held = Arc::strong_count(pattern) > HELD_BY_TABLE;
+    pattern.worth().max(if is_held { USEFUL + 1 } else { 0 })
 }

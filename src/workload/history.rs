@@ -9,6 +9,7 @@ use super::Client;
 use super::histogram::{Histogram, Stat};
 use super::ledger::Minute;
 use super::senders::Senders;
+use crate::notation::micros;
 
 const MINUTES_A_DAY: Minute = 24 * 60;
 
@@ -46,6 +47,7 @@ pub struct Summary {
     pub recent_time: Duration,
 }
 
+/// Its JSON, down to the histograms' buckets and the clients, is part of the store's format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     /// The minute up to which the figures have been aged.
@@ -137,8 +139,4 @@ impl History {
         let is_sound = history.measures.iter().all(Histogram::is_sound);
         is_sound.then_some(history)
     }
-}
-
-fn micros(time: Duration) -> u64 {
-    u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
 }

@@ -9,6 +9,8 @@ pub type Minute = u32;
 
 pub struct Ledger {
     bytes: AtomicUsize,
+    /// Of those, what the patterns take that have proved useful.
+    known_bytes: AtomicUsize,
     origin: Instant,
     origin_seconds: u64,
     key: RandomState,
@@ -19,6 +21,7 @@ impl Ledger {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             bytes: AtomicUsize::new(0),
+            known_bytes: AtomicUsize::new(0),
             origin: Instant::now(),
             origin_seconds: since_1970.as_secs(),
             key: RandomState::new(),
@@ -37,6 +40,14 @@ impl Ledger {
 
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
+    }
+
+    pub fn line_bytes(&self) -> usize {
+        self.bytes().saturating_sub(self.known_bytes.load(Relaxed))
+    }
+
+    pub fn adjust_known(&self, old: usize, new: usize) {
+        self.known_bytes.fetch_add(new.wrapping_sub(old), Relaxed);
     }
 
     /// Replaces a charge of `old` bytes with one of `new`.

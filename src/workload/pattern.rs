@@ -38,6 +38,8 @@ pub struct Pattern {
 struct State {
     history: History,
     is_unsaved: bool,
+    /// It has left eviction's line.
+    is_known: bool,
     /// All the bytes but those on the history's heap.
     fixed_bytes: usize,
     /// What the ledger holds for this pattern.
@@ -214,6 +216,12 @@ impl Pattern {
         self.state.lock().charged
     }
 
+    pub(super) fn mark_known(&self) {
+        let mut state = self.state.lock();
+        state.is_known = true;
+        self.ledger.adjust_known(0, state.charged);
+    }
+
     pub(super) fn reset(&self, now: Instant) {
         *self.pace() = Pace::default();
         self.change(now, |history| *history = History::default());
@@ -256,6 +264,9 @@ impl Pattern {
         };
         if bytes != state.charged {
             self.ledger.adjust(state.charged, bytes);
+            if state.is_known {
+                self.ledger.adjust_known(state.charged, bytes);
+            }
             state.charged = bytes;
         }
         result

@@ -150,7 +150,7 @@ impl Patterns {
 
     fn evict(&self, eviction: &mut Eviction) {
         for _ in (0..STEPS).take_while(|_| self.is_full()) {
-            if let Some(pattern) = eviction.step() {
+            if let Some(pattern) = eviction.step(&self.ledger) {
                 let key = self.key(pattern.database(), pattern.hash());
                 self.map.remove(&key);
                 pattern.retire();

@@ -163,6 +163,43 @@ fn a_flood_of_one_off_or_twice_run_statements_does_not_erase_known_ones() {
 }
 
 #[test]
+fn neither_a_vast_pattern_nor_a_vast_packet_erases_known_ones() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    for number in 0..300 {
+        (0..5).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
+    }
+    let naming = |tables: i64, hash| {
+        let names: String = (0..tables).map(|index| format!(", t{index}")).collect();
+        let text = format!("SELECT c{hash} FROM t{names}");
+        let pattern = patterns.get("shop", PatternHash(hash), text.as_bytes());
+        assert_eq!(pattern.shape().tables.len() as i64, tables + 1);
+    };
+    naming(20_000, 999);
+    (1000..1200).for_each(|hash| naming(500, hash));
+    let packet: Vec<_> = (2000..9000).map(|it| numbered(&patterns, it)).collect();
+    drop(packet);
+    assert!((0..300).all(|number| patterns.contains("shop", PatternHash(number))));
+    assert!(patterns.bytes() <= MIB);
+}
+
+/// The text must never be made again: it stands for the history that users have stored.
+#[test]
+fn history_of_store_format_1_is_read() {
+    let mut history =
+        history::History::decode(include_bytes!("../../tests/stores/format-1-history.json"))
+            .unwrap();
+    let summary = history.summary();
+    assert_eq!((summary.count, summary.refusals, summary.kills), (3, 1, 1));
+    assert_eq!(summary.total_time, Duration::from_micros(6_030_500));
+    let mut median = |measure| history.figure(measure, Stat::P50).unwrap();
+    assert!(median(Measure::ExecutionTime).abs_diff(30_000) < 600);
+    assert!(median(Measure::ResponseTime).abs_diff(130_000) < 2600);
+    assert!(median(Measure::PeakMemory).abs_diff(1 << 20) < 1 << 15);
+    assert_eq!(median(Measure::ResultRows), 7);
+    assert_eq!(history.senders(), [(client("ann", 1), 4)]);
+}
+
+#[test]
 fn growing_histories_stay_inside_the_limit_and_evicted_patterns_are_not_counted() {
     let (patterns, ann, now) = (Patterns::new(MIB / 4), client("ann", 1), Instant::now());
     for micros in (1..200).map(|step| step * step * step) {

@@ -272,6 +272,10 @@ async fn disabling_removes_exactly_what_enabling_added(db: Db) {
                 "wlm enable_protection resource_group='{leaf}' long_query=250 fair_by=DATABASE"
             ))
             .await;
+        // Keys that are left out stay as they are.
+        proxy
+            .wlm(&format!("wlm enable_protection resource_group='{leaf}'"))
+            .await;
         proxy.restart().await;
         let groups = proxy.wlm("wlm list_group").await;
         let row = groups.find("name", lane).unwrap();

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::groups::{Settings, units::LONGEST};
+use crate::groups::Settings;
+use crate::notation::LONGEST;
 
 /// CPU time used and not yet drained. All in nanoseconds, and exact, so that the moment which
 /// `falls_below` names is the very first at which `balance` agrees.

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::line::Rank;
 use super::{Blocker, Overdraft, Scheduler, State, Statement, Ticket, Waiter, Why, Woken};
-use crate::groups::{Route, SchedulingPolicy, units::LONGEST};
+use crate::groups::{Route, SchedulingPolicy};
+use crate::notation::LONGEST;
 use crate::sql::Priority;
 
 impl<T> Waiter<T> {

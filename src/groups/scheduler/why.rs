@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::groups::{show_duration, show_size};
+use crate::notation::{show_duration, show_size};
 
 /// Why a statement was not run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -1,5 +1,5 @@
-//! What the dashboard shows. The port has no login, so each field is chosen here by name: none
-//! holds a client's SQL or a rule's predicate.
+//! What the dashboard shows. The port has no login, so no field holds a client's SQL, a rule's
+//! predicate or the cause of a fault.
 
 use std::cmp::Reverse;
 
@@ -148,7 +148,8 @@ fn events(proxy: &Proxy) -> Vec<Value> {
             "kind": event.kind.name(),
             "user": event.user,
             "rule": event.rule,
-            "detail": event.detail,
+            // A warning can quote paths, grants and selectors.
+        "detail": match event.kind { EventKind::Warning => "see wlm list_event", _ => &event.detail },
             "times": times,
         })
     };

@@ -68,6 +68,9 @@ pub struct Keyword {
     pub role: Role,
 }
 
+/// The first words of compound statements.
+pub const BLOCK_OPENERS: [&str; 7] = ["BEGIN", "IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR"];
+
 const SLOTS: usize = 4096;
 
 /// Open addressing, a fifth full: most names miss at the first probe.

@@ -7,7 +7,7 @@ mod literals;
 
 use std::ops::Range;
 
-pub use keywords::{Keyword, Role};
+pub use keywords::{BLOCK_OPENERS, Keyword, Role};
 
 use super::dialect::Quoting;
 use super::{Dialect, Flavor, Priority};

@@ -17,13 +17,21 @@ pub fn drop_names(out: &mut Vec<u8>, start: usize) {
     let mut tables = shape::table_spans(&pattern).into_iter().peekable();
     out.truncate(start);
     let mut words = Words::new(&pattern);
-    let mut copied = 0;
+    let (mut copied, mut previous) = (0, "");
     while let Some(word) = words.next() {
         let end = words.position();
         let at = end - word.len();
         while tables.next_if(|table| table.end <= at).is_some() {}
+        // A password in the wrong quotes may be spelled like a keyword.
+        let is_password = std::mem::replace(&mut previous, word) == "BY"
+            && is_keyword(word)
+            && !matches!(
+                (word, words.peek()),
+                ("RANDOM", ["PASSWORD"]) | ("PASSWORD", ["?"])
+            );
         let replacement = match word.as_bytes() {
             _ if tables.peek().is_some_and(|table| table.start <= at) => continue,
+            _ if is_password => "_",
             [b'@', b'@', ..] | [b'@'] => continue,
             [b'@', ..] => "@_",
             _ if is_name(word) && !is_keyword(word) => "_",

@@ -155,7 +155,9 @@ impl<'a> Writer<'a> {
     fn expects_table(&self) -> bool {
         match self.last {
             Last::Reserved(keyword) => {
-                keyword.is(Role::BEFORE_TABLE) || (!self.is_query && keyword.name == "ON")
+                keyword.is(Role::BEFORE_TABLE)
+                    || (!self.is_query && keyword.name == "ON")
+                    || (self.in_table_name && keyword.name == "HIGH_PRIORITY")
             }
             Last::Dot => self.in_table_name,
             _ => false,

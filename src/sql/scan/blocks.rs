@@ -3,9 +3,7 @@
 //! `BEGIN` and `END` are also fine names for a column, so they count only where a statement
 //! starts. Whatever is not understood is split at every `;`: then more is judged, never less.
 
-use crate::sql::lexer::{Lexer, Token};
-
-const OPENERS: [&str; 7] = ["BEGIN", "IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR"];
+use crate::sql::lexer::{BLOCK_OPENERS, Lexer, Token};
 
 const CHARACTERISTICS: [&str; 13] = [
     "COMMENT",
@@ -34,7 +32,7 @@ pub fn start_of<'a>(first: Token, lexer: &Lexer<'a>) -> Option<Start<'a>> {
         "CREATE" | "ALTER" => body(&mut lexer)?,
         _ => first,
     };
-    OPENERS
+    BLOCK_OPENERS
         .contains(&opener.keyword())
         .then_some(Start(opener, lexer))
 }
@@ -57,7 +55,7 @@ fn body(lexer: &mut Lexer) -> Option<Token> {
             lexer.find_outermost(|token| token.is(b')'))?;
             // A body that is no block is a single RETURN.
             return lexer.find_outermost(|token| {
-                token.keyword() == "RETURN" || OPENERS.contains(&token.keyword())
+                token.keyword() == "RETURN" || BLOCK_OPENERS.contains(&token.keyword())
             });
         }
         "TRIGGER" => {
@@ -99,7 +97,7 @@ fn after_label(lexer: &mut Lexer) -> Option<Token> {
 pub fn end_of(Start(mut word, mut lexer): Start) -> Option<usize> {
     let mut depth = 0usize;
     loop {
-        depth += usize::from(OPENERS.contains(&word.keyword()));
+        depth += usize::from(BLOCK_OPENERS.contains(&word.keyword()));
         match word.keyword() {
             "BEGIN" => _ = lexer.eat("NOT") && lexer.eat("ATOMIC"),
             "LOOP" | "REPEAT" | "ELSE" => {}

@@ -17,9 +17,19 @@ pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
         .map(|statement| statement.hash)
         .collect();
     let mut shapes: Option<HashSet<Shape>> = None;
+    // A statement that every reading finds is in no doubt, whatever stands beside it.
+    let mut agreed = vec![true; read];
     for guess in guesses(sql, !batch.patterns.is_ascii(), dialect, read > 1) {
         other.read(sql, dialect, guess, true);
         batch.overfull |= other.overfull;
+        let found: HashSet<_> = other
+            .statements
+            .iter()
+            .map(|it| (&it.span, it.hash))
+            .collect();
+        for (agreed, own) in agreed.iter_mut().zip(&batch.statements) {
+            *agreed &= found.contains(&(&own.span, own.hash));
+        }
         for statement in other.statements() {
             if statement.effect == Effect::Wlm || !patterns.insert(statement.hash) {
                 continue;
@@ -42,7 +52,7 @@ pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
         }
     }
     if batch.statements.len() > read {
-        drop_names(batch);
+        drop_names(batch, &agreed);
     }
 }
 
@@ -86,14 +96,16 @@ fn guesses(
 }
 
 /// At most one reading is right, and the others take the inside of strings for names.
-fn drop_names(batch: &mut Batch) {
+fn drop_names(batch: &mut Batch, agreed: &[bool]) {
     let written = std::mem::take(&mut batch.patterns);
-    for statement in &mut batch.statements {
+    for (index, statement) in batch.statements.iter_mut().enumerate() {
         let start = batch.patterns.len();
         batch
             .patterns
             .extend_from_slice(&written[statement.pattern.clone()]);
-        pattern::drop_names(&mut batch.patterns, start);
+        if agreed.get(index) != Some(&true) {
+            pattern::drop_names(&mut batch.patterns, start);
+        }
         statement.pattern = start..batch.patterns.len();
         statement.hash = PatternHash::of(&batch.patterns[start..]);
     }

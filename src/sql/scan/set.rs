@@ -7,6 +7,8 @@ use crate::sql::{Change, Charset, Effect, SessionChange};
 
 /// Calls and parentheses nested deeper than this leave `sql_mode` unknown.
 const MAX_NESTING: usize = 16;
+/// And so does a call with more arguments than this.
+const MAX_ARGUMENTS: usize = 64;
 
 /// The lexer stands after the `SET`.
 pub fn effect(lexer: &mut Lexer) -> Effect {
@@ -109,11 +111,13 @@ fn charset(name_or_id: &[u8]) -> Charset {
 }
 
 /// `None` if other assignments follow: the server then says that it has no such variable.
-fn priority(mut lexer: Lexer) -> Option<Effect> {
-    let tokens: Vec<Token> = std::iter::from_fn(|| lexer.step()).collect();
-    if tokens.iter().any(|token| token.is(b',')) {
+fn priority<'a>(lexer: Lexer<'a>) -> Option<Effect> {
+    let tokens = |mut lexer: Lexer<'a>| std::iter::from_fn(move || lexer.step());
+    if tokens(lexer.clone()).any(|token| token.is(b',')) {
         return None;
     }
+    // More than a priority has, and enough to quote.
+    let tokens: Vec<Token> = tokens(lexer.clone()).take(8).collect();
     Some(Effect::SetPriority(match tokens[..] {
         [only] if only.keyword() == "DEFAULT" => Ok(None),
         _ => {
@@ -142,7 +146,10 @@ fn sql_mode(value: &Lexer) -> (Change<bool>, Change<bool>) {
         outcome(b"OTHER"),
         outcome(b"OTHER,ANSI_QUOTES,NO_BACKSLASH_ESCAPES,OTHER"),
     ) {
-        (Some(off), Some(on)) => (change(off.0, on.0), change(off.1, on.1)),
+        (Some(off), Some(on)) => (
+            change(off.ansi_quotes, on.ansi_quotes),
+            change(off.no_backslash_escapes, on.no_backslash_escapes),
+        ),
         _ => (Change::Unknown, Change::Unknown),
     }
 }
@@ -168,7 +175,7 @@ fn evaluate(lexer: &mut Lexer, old_mode: &[u8], depth: usize) -> Option<Vec<u8>>
     }
     let mut arguments = vec![evaluate(lexer, old_mode, depth + 1)?];
     while !lexer.eat_symbol(b')') {
-        lexer.next_if(|token| token.is(b','))?;
+        lexer.next_if(|token| token.is(b',') && arguments.len() < MAX_ARGUMENTS)?;
         arguments.push(evaluate(lexer, old_mode, depth + 1)?);
     }
     match (&*word.to_ascii_uppercase(), &arguments[..]) {

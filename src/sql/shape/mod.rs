@@ -10,6 +10,7 @@ pub use vocabulary::{Class, Kind, QueryType, TableName};
 
 use std::collections::BTreeMap;
 
+use super::lexer::BLOCK_OPENERS;
 use super::pattern::Words;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,8 +20,12 @@ pub struct Shape {
     pub query_type: Option<QueryType>,
     /// Sorted, each once.
     pub tables: Box<[TableName]>,
-    /// Safe to cancel: nothing in its text writes.
+    /// Safe to cancel: nothing in its text writes or commits.
     pub read_only: bool,
+    /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
+    pub is_routine: bool,
+    /// It runs statements that the proxy may not see.
+    pub is_program: bool,
     /// More than a plain read, so that its transaction becomes a lock holder.
     pub takes_locks: bool,
 }
@@ -61,12 +66,21 @@ impl Shape {
         }
         let reads = matches!(kind, Kind::Select | Kind::Show) || verb == "DO";
         let plain = reads || verb == "SET" || verb == "HELP" || class == Class::Control;
+        let [first] = Words::new(&pattern).peek();
+        let is_routine =
+            kind == Kind::Call || (class == Class::Work && BLOCK_OPENERS.contains(&first));
+        // To turn autocommit on is to commit.
+        let is_setup = class == Class::Control
+            && matches!(verb, "USE" | "SET")
+            && !pattern.to_ascii_lowercase().contains("autocommit");
         Self {
+            is_routine,
+            is_program: is_routine || first == "EXECUTE",
             class,
             kind,
             query_type,
             tables: tables.into_keys().collect(),
-            read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
+            read_only: is_setup || (reads && !writes_file && !(names_write && verb != "SHOW")),
             takes_locks: locks || !plain,
         }
     }
@@ -80,10 +94,7 @@ fn verb(words: Words<'_>) -> &str {
     match words.peek() {
         // These run what they hold. A block counts as the first write in it, or else as a call.
         ["BEGIN", "" | "WORK"] => first,
-        [
-            "BEGIN" | "IF" | "CASE" | "LOOP" | "WHILE" | "REPEAT" | "FOR",
-            _,
-        ] => writes().unwrap_or("CALL"),
+        [opener, _] if BLOCK_OPENERS.contains(&opener) => writes().unwrap_or("CALL"),
         ["EXPLAIN" | "DESCRIBE" | "DESC", "ANALYZE"] => writes().unwrap_or("SELECT"),
         _ if first == "WITH" => writes().unwrap_or("SELECT"),
         _ => first,

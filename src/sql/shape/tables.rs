@@ -163,7 +163,7 @@ impl<'a> Finder<'a> {
                     "LOW_PRIORITY" | "HIGH_PRIORITY" | "DELAYED" | "IGNORE" | "INTO" | "IF" | "NOT"
                     | "EXISTS" | "." | "{" | "TO" | "AS",
                 )
-                | ("{", "OJ") => return self.expect = expect,
+                | ("{", _) => return self.expect = expect,
                 _ if !is_name(word) => {}
                 _ if expect == Expect::Source && self.words.peek() == ["("] => return,
                 _ => return self.table(word),
@@ -258,8 +258,9 @@ impl<'a> Finder<'a> {
             (
                 _,
                 "WHERE" | "GROUP" | "HAVING" | "ORDER" | "LIMIT" | "UNION" | "EXCEPT" | "INTERSECT"
-                | "SET" | "INTO" | "VALUES" | "WITH" | "PROCEDURE",
+                | "SET" | "INTO" | "WITH" | "PROCEDURE",
             )
+            | ("(", "VALUES")
             | ("FOR", "SHARE") => self.level.in_list = false,
             // Each of these is a fine alias on one of the servers.
             (_, "WINDOW") if matches!(self.words.peek(), [_, "AS", "("]) => {

@@ -202,3 +202,18 @@ fn a_packet_of_too_many_statements_is_marked() {
     batch.scan(b"do 1", mysql());
     assert!(!batch.is_overfull());
 }
+
+#[test]
+fn doubt_about_one_statement_changes_no_other() {
+    let sql = r#"set sql_mode=@x; select sleep(9), a from t; select b from "u""#;
+    assert_eq!(patterns(sql, mysql())[1], "SELECT SLEEP(?), a FROM t");
+}
+
+#[test]
+fn a_password_that_is_spelled_like_a_keyword_is_dropped() {
+    check(
+        "create user bob identified by admin => CREATE USER _ IDENTIFIED BY _
+        create user bob identified by random password => CREATE USER _ IDENTIFIED BY RANDOM PASSWORD",
+        pattern,
+    );
+}

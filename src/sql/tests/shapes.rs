@@ -264,3 +264,25 @@ fn deep_and_ambiguous_nesting_is_read_in_bounded_time_and_stack() {
         }
     }
 }
+
+#[test]
+fn rare_syntax_hides_no_table() {
+    check(
+        "select * from {x orders} => orders
+        select * from a join b on values(a.x) is null join orders lock in share mode => a b orders
+        insert high_priority orders (a) values (1) => orders",
+        tables,
+    );
+}
+
+#[test]
+fn session_setup_is_safe_to_cancel_unless_it_commits() {
+    check(
+        "use shop => true
+        set @a = 1, names utf8mb4 => true
+        set AUTOCOMMIT = 1 => false
+        set global read_only = 1 => false
+        begin => false",
+        |sql| shape(sql).read_only.to_string(),
+    );
+}

@@ -1,7 +1,7 @@
 //! Command packets: the SQL that is judged is the SQL that the server will run.
 
 use wlm_proxy::wire::frame::{self, HEAD, Head};
-use wlm_proxy::wire::{Capabilities, Command, ControlCommand};
+use wlm_proxy::wire::{Capabilities, Command, ControlCommand, Execute};
 
 const ATTRIBUTES: Capabilities = Capabilities::QUERY_ATTRIBUTES;
 const SQL: &[u8] = b"DELETE FROM t";
@@ -21,11 +21,36 @@ pub fn check(packet: &[u8]) {
         sql_follows(packet.strip_suffix(sql).unwrap());
     }
     sql_follows(&attributes_from(packet));
+    types_carry_over(packet);
 
     let mut framed = Vec::new();
     assert_eq!(frame::put(&mut framed, packet, u8::MAX), 0);
     assert_eq!(Head::parse(&framed).unwrap().length, packet.len());
     assert_eq!(&framed[HEAD..], packet);
+}
+
+/// The first line is a refused execute, and the second the one after it.
+fn types_carry_over(bytes: &[u8]) -> Option<()> {
+    let mut lines = bytes.split(|&byte| byte == b'\n');
+    let (refused, next) = (lines.next()?, lines.next()?);
+    let count = 1 + u16::from(*refused.get(1)?) % 20;
+    let flags = if bytes.len().is_multiple_of(2) {
+        ATTRIBUTES
+    } else {
+        Capabilities::empty()
+    };
+    let types = Execute::parse(refused, count, flags).ok()?.types().ok()??;
+    let next = Execute::parse(next, count, flags)
+        .ok()
+        .filter(|it| !it.has_types())?;
+    let mut amended = Vec::new();
+    next.put_with(&types, &mut amended);
+    assert_eq!(amended.len(), next.length_with(&types));
+    assert_eq!(
+        Execute::parse(&amended, count, flags).unwrap().types(),
+        Ok(Some(types))
+    );
+    Some(())
 }
 
 /// Where the SQL starts does not depend on the SQL, and a packet that ends before it is refused.

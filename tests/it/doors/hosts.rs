@@ -96,6 +96,28 @@ async fn other_hosts_reach_only_their_accounts_and_cannot_get_the_proxy_blocked(
         .await;
     accounts_keep_to_their_hosts(&db, proxy.address.port()).await;
     probes_block_nobody(&db, proxy.address.port()).await;
+    an_unusable_control_account_blocks_nobody(&db).await;
+}
+
+async fn an_unusable_control_account_blocks_nobody(db: &Db) {
+    let identified = match db.flavor {
+        Flavor::MariaDb => {
+            db.run("INSTALL SONAME 'auth_ed25519'").await;
+            "VIA ed25519 USING PASSWORD('secret')"
+        }
+        Flavor::MySql => "WITH sha256_password BY 'secret'",
+    };
+    db.run(&format!("CREATE USER odd IDENTIFIED {identified}"))
+        .await;
+    let url = db.server.url(&User::new("odd", "secret"));
+    let check = db.proxy().backend(&url.replace("127.0.0.1", HERE));
+    for _ in 0..12 {
+        let output = check.subcommand("check").await;
+        assert!(
+            format!("{output:?}").contains("control account must use"),
+            "{output:?}"
+        );
+    }
 }
 
 async fn accounts_keep_to_their_hosts(db: &Db, port: u16) {
@@ -122,11 +144,7 @@ async fn accounts_keep_to_their_hosts(db: &Db, port: u16) {
         let header = b"PROXY TCP4 127.0.0.1 127.0.0.1 40000 3307\r\n";
         balanced.write_all(header).await.unwrap();
         let at_balancer = log_in(balanced, &user).await;
-        assert_eq!(
-            at_balancer.is_ok(),
-            fits,
-            "{host}"
-        );
+        assert_eq!(at_balancer.is_ok(), fits, "{host}");
 
         match log_in(socket(AFAR, port).await, &user).await {
             Ok(_) => assert!(fits, "{host}"),

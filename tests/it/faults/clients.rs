@@ -52,7 +52,9 @@ async fn a_client_that_leaves_in_the_middle_leaves_no_trace(db: Db) {
         leave(mid_upload(&db, &proxy).await).await;
 
         // It burns CPU and sends nothing, so the server would never notice by itself.
-        let busy = sent(&db, &proxy, "SELECT BENCHMARK(1e12, SHA2('x', 256))").await;
+        let sql = "SET @before = 1; SELECT BENCHMARK(1e12, SHA2('x', 256))";
+        let mut busy = sent(&db, &proxy, sql).await;
+        assert!(busy.receive().await.is_ok());
         eventually("it to run", async || db.running(busy.id()).await.is_some()).await;
         let queued = sent(&db, &proxy, "INSERT INTO runs VALUES ('queued')").await;
         reach(&proxy, 1, 1).await;

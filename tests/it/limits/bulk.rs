@@ -43,6 +43,9 @@ async fn a_short_packet_cannot_stand_for_a_vast_one(db: Db) {
         format!("PREPARE s FROM 'USE {long}'; {uses}"),
         format!("PREPARE s FROM 'SELECT {long}('; {uses}"),
         format!("USE {long}; {distinct}"),
+        format!("SET query_priority = {}", "+".repeat(4 * MIB)),
+        format!("{}DO 1", "SET STATEMENT a=f() FOR ".repeat(20_000)),
+        format!("wlm explain '{}'", "a;".repeat(20_000)),
     ] {
         client.error(&sql).await;
     }

@@ -103,6 +103,16 @@ async fn a_script_stops_at_its_first_error() {
 }
 
 #[tokio::test]
+async fn statements_that_end_in_backslash_g_each_get_their_reply() {
+    let proxy = serverless().start().await;
+    let script = "wlm add_group name=a\\G wlm add_group name=b\\G";
+    let error = proxy.console().await.error(script).await;
+    assert!(error.message.contains("one statement at a time"), "{error}");
+    let output = run(sql(&proxy).arg(script)).await.success();
+    assert!(output.contains("'a'") && output.contains("'b'"), "{output}");
+}
+
+#[tokio::test]
 async fn only_a_dead_socket_is_replaced() {
     let mut proxy = serverless().start().await;
     let rival = serverless().args(["--console".as_ref(), proxy.console_path().as_os_str()]);

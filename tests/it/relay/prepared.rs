@@ -240,10 +240,10 @@ async fn a_bulk_execute_is_a_statement_like_any_other(db: Db) {
         raw.command(&about(Command::COM_STMT_BULK_EXECUTE, id, rest))
             .await
     };
-    assert_eq!(error_code(&bulk(&[128, 0, 2, 0, 0, 0, 1]).await), KILLED);
+    assert_eq!(error_code(&bulk(&[128, 0, 2, 0, 0, 99, 0]).await), KILLED);
     proxy.wlm("wlm delete_rule name=forbid").await;
-    assert_eq!(bulk(&[0, 0, 0, 0, 1]).await[0].affected_rows(), 1);
-    assert_eq!(db.value("SELECT MAX(a) FROM forbidden").await, "256");
+    assert_eq!(bulk(&[0, 0, 0, 99, 0]).await[0].affected_rows(), 1);
+    assert_eq!(db.value("SELECT MAX(a) FROM forbidden").await, "99");
 }
 
 on_each_server!(

@@ -1,11 +1,11 @@
-//! Trino's notation for durations and sizes, read and written.
+//! Durations and sizes, read and written. They are written in Trino's notation.
 
 use std::time::Duration;
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
 /// Keeps every sum of an `Instant` and a setting far from overflow.
-pub(super) const LONGEST: Duration = Duration::from_nanos(36_500 * DAY);
+pub const LONGEST: Duration = Duration::from_nanos(36_500 * DAY);
 
 type Units = [(&'static str, u64)];
 const TIME: &Units = &[
@@ -26,7 +26,7 @@ const SIZE: &Units = &[
     ("PB", 1 << 50),
 ];
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = Duration::from_nanos(quantity(text, TIME)?);
     if duration > LONGEST {
         return Err(format!(
@@ -37,12 +37,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
-pub fn size(text: &str) -> Result<u64, String> {
+/// Units are powers of 1024 however they are spelt, as in the server's own settings.
+pub fn parse_size(text: &str) -> Result<u64, String> {
     quantity(text, SIZE)
 }
 
 /// Digits with an optional fraction: no sign, exponent, `inf` or `nan`.
-pub(super) fn decimal(text: &str) -> Option<f64> {
+pub fn decimal(text: &str) -> Option<f64> {
     let text = text.trim();
     text.bytes()
         .all(|byte| byte.is_ascii_digit() || byte == b'.')
@@ -51,9 +52,18 @@ pub(super) fn decimal(text: &str) -> Option<f64> {
 
 fn quantity(text: &str, units: &Units) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let unit = match unit.as_bytes() {
+        b"sec" => "s".into(),
+        b"min" => "m".into(),
+        [prefix] | [prefix, b'i', b'b'] if units == SIZE && unit != "b" => {
+            format!("{}b", char::from(*prefix))
+        }
+        _ => unit,
+    };
     let unit = units
         .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+        .find(|(name, _)| name.eq_ignore_ascii_case(&unit));
     let (Some(number), Some((_, scale))) = (decimal(number), unit) else {
         let names: Vec<_> = units.iter().map(|(name, _)| *name).collect();
         return Err(format!(
@@ -86,4 +96,8 @@ fn show(amount: u64, units: &Units) -> String {
         "{}{name}",
         (amount as f64 / *scale as f64 * 100.0).round() / 100.0
     )
+}
+
+pub fn micros(time: Duration) -> u64 {
+    u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
 }

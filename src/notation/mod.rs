@@ -1,0 +1,9 @@
+//! How people type sizes, durations, addresses and names, the same in settings, groups and rules.
+
+mod names;
+mod network;
+mod units;
+
+pub use names::{excerpt, nearest, same_name, suggestion};
+pub use network::parse_network;
+pub use units::{LONGEST, decimal, micros, parse_duration, parse_size, show_duration, show_size};
