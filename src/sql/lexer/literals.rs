@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use memchr::{memchr2, memmem};
 
-use super::{Lexeme, Lexer, Token};
+use super::chunk::{Chunk, WIDTH};
+use super::{Lexeme, Lexer, Token, is_ascii_word_byte};
 use crate::sql::Flavor;
 
 impl<'a> Lexer<'a> {
@@ -13,11 +14,32 @@ impl<'a> Lexer<'a> {
         self.quoted_end(open, self.text[open], !self.quoting.no_backslash_escapes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn quoted_end(&mut self, open: usize, close: u8, escapes: bool) -> usize {
-        let end = self.closing_quote(open, close, escapes);
+        let end = self.near_closing_quote(open, close, escapes);
         self.malformed |= end.is_none();
         end.map_or(self.text.len(), |close| close + 1)
+    }
+
+    /// Tries first for a short text without escapes, as a name nearly always is.
+    #[inline(always)]
+    fn near_closing_quote(&self, open: usize, close: u8, escapes: bool) -> Option<usize> {
+        let escape = if escapes { b'\\' } else { close };
+        if !self.quoting.charset.has_pairs() {
+            for start in [open + 1, open + 1 + WIDTH] {
+                let Some(chunk) = Chunk::at(self.text, start) else {
+                    break;
+                };
+                let at = start + chunk.find_either(close, escape);
+                if at < start + WIDTH {
+                    if self.text[at] == close && self.byte(at + 1) != close {
+                        return Some(at);
+                    }
+                    break;
+                }
+            }
+        }
+        self.closing_quote(open, close, escapes)
     }
 
     #[inline]
@@ -77,9 +99,17 @@ impl<'a> Lexer<'a> {
     }
 
     /// `None` for a name that starts with digits, such as `2fa`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn number_end(&self, start: usize) -> Option<usize> {
-        let end = self.run_end(start, u8::is_ascii_digit);
+        let end = start + Chunk::at(self.text, start).map_or(0, Chunk::digits);
+        match self.byte(end) {
+            b',' | b')' | b' ' => Some(end),
+            _ => self.any_number_end(start, self.run_end(end, u8::is_ascii_digit)),
+        }
+    }
+
+    /// `end` is that of the digits that it starts with.
+    fn any_number_end(&self, start: usize, end: usize) -> Option<usize> {
         let next = self.byte(end);
         if next == b'.' {
             return Some(self.fraction_end(end));
@@ -157,6 +187,17 @@ impl<'a> Lexer<'a> {
             [b'N', b'U', b'L', b'L', ..] | [b'n', b'u', b'l', b'l', ..] => Some(at + 4),
             _ => None,
         }
+    }
+
+    /// A name without its quotes, if it needs none on any server or in any character set.
+    #[inline(always)]
+    pub fn plain_name(&self, token: Token) -> Option<&'a [u8]> {
+        let name = match self.bytes(token) {
+            [b'`', name @ .., b'`'] if name.iter().all(|&byte| is_ascii_word_byte(byte)) => name,
+            name => name,
+        };
+        let is_plain = matches!(name.first()?, b'a'..=b'z' | b'A'..=b'Z' | b'_');
+        (is_plain && !self.quoting.charset.has_pairs()).then_some(name)
     }
 
     /// What a name or a literal stands for, without its quotes and escapes.

@@ -1,5 +1,6 @@
 //! Cuts bytes into tokens exactly where the server would, without allocating.
 
+mod chunk;
 mod comments;
 mod cursor;
 mod keywords;
@@ -147,6 +148,11 @@ impl<'a> Lexer<'a> {
                 },
                 b'?' => (Lexeme::Number, start + 1),
                 b'\'' => (Lexeme::Text, self.string_end(start)),
+                b'`' => (Lexeme::QuotedName, self.quoted_end(start, first, false)),
+                b'.' if !self.byte(start + 1).is_ascii_digit() || start + 1 == self.after_dot => {
+                    self.after_dot = start + 1;
+                    (Lexeme::Symbol(first), start + 1)
+                }
                 _ => match self.rare(start, first) {
                     Some(found) => found,
                     None => continue,
@@ -172,7 +178,7 @@ impl<'a> Lexer<'a> {
                 (Lexeme::Comment, self.line_end(start))
             }
             (b'"', ..) if !self.quoting.ansi_quotes => (Lexeme::Text, self.string_end(start)),
-            (b'"' | b'`', ..) => (Lexeme::QuotedName, self.quoted_end(start, first, false)),
+            (b'"', ..) => (Lexeme::QuotedName, self.quoted_end(start, first, false)),
             // Quotes a name under sql_mode MSSQL, and is a syntax error under any other.
             (b'[', ..) if self.flavor == Flavor::MariaDb => {
                 (Lexeme::QuotedName, self.quoted_end(start, b']', false))
@@ -188,13 +194,7 @@ impl<'a> Lexer<'a> {
                 }
                 (Lexeme::Variable, end)
             }
-            (b'.', b'0'..=b'9', _) if start + 1 != self.after_dot => {
-                (Lexeme::Number, self.fraction_end(start))
-            }
-            (b'.', ..) => {
-                self.after_dot = start + 1;
-                symbol(1)
-            }
+            (b'.', ..) => (Lexeme::Number, self.fraction_end(start)),
             (b'\\', b'N', _) => (Lexeme::Number, start + 2),
             (b'<', b'=', b'>') | (b'-', b'>', b'>') => symbol(3),
             (b'<', b'=' | b'>' | b'<', _)

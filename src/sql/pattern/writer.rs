@@ -167,14 +167,15 @@ impl<'a> Writer<'a> {
     /// Spells a name the same whether or not the client quoted it.
     #[inline(always)]
     fn any_name(&mut self, token: Token, lexer: &Lexer, prefix: Option<usize>) {
-        let bytes = lexer.bytes(token);
         let qualified = matches!(self.last, Last::Dot | Last::At) || lexer.next_byte() == b'.';
-        let is_plain = matches!(bytes[0], b'a'..=b'z' | b'A'..=b'Z' | b'_')
-            && !lexer.quoting.charset.has_pairs();
-        if is_plain && !qualified {
-            self.name(bytes, prefix);
-        } else {
-            self.unusual_name(&lexer.value(token), qualified, prefix);
+        // The lexer has already found that a bare name by itself is no keyword.
+        let is_no_keyword =
+            |name| (token.lexeme == Lexeme::Name && !qualified) || Keyword::find(name).is_none();
+        match lexer.plain_name(token) {
+            Some(name) if !matches!(self.last, Last::At) && is_no_keyword(name) => {
+                self.name(name, prefix)
+            }
+            _ => self.unusual_name(&lexer.value(token), qualified, prefix),
         }
     }
 
