@@ -5,8 +5,8 @@ use crate::sql::Effect;
 
 /// About what the proxy keeps for each statement of a packet, apart from its text.
 pub(super) const PER_STATEMENT: usize = 512;
-/// In bytes to be read.
-pub(super) const BULKY: usize = 64 << 10;
+/// In bytes to be read: about a millisecond's work. Handing a thread's sessions over takes 0.1 ms.
+pub(super) const BULKY: usize = 256 << 10;
 
 /// Bulky work is done while another thread serves this one's sessions.
 pub fn without_stalling<T>(effort: usize, work: impl FnOnce() -> T) -> T {
@@ -21,6 +21,11 @@ pub fn without_stalling<T>(effort: usize, work: impl FnOnce() -> T) -> T {
 pub fn effort(subjects: &[Subject]) -> usize {
     let each = |subject: &Subject| subject.sql.len() + PER_STATEMENT;
     subjects.iter().map(each).sum()
+}
+
+/// Of looking up a pattern that turns out to be new, and so is parsed unless it is very long.
+pub(super) fn effort_if_new(pattern: &[u8]) -> usize {
+    2048 + 32 * pattern.len().min(4096)
 }
 
 /// The bytes that these take beside the text that they share with their packet.

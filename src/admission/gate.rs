@@ -53,13 +53,16 @@ pub struct Gate {
     rules: Memo,
     streak: Streak,
     waiting: Option<oneshot::Receiver<Result<(), Why>>>,
+    /// An idle session waits on this after every statement, which takes no lock as a `Notify` does.
+    closed: oneshot::Receiver<()>,
     pub(super) was_stopped: bool,
 }
 
 impl Admission {
     /// `opened` is when the server's connection was made.
     pub fn gate(self: &Arc<Self>, connection_id: u32, opened: Instant) -> Gate {
-        let seat = Arc::new(Seat::new(connection_id, opened));
+        let (closer, closed) = oneshot::channel();
+        let seat = Arc::new(Seat::new(connection_id, opened, closer));
         let key = self.next_seat.fetch_add(1, Relaxed);
         self.seats.insert(key, Arc::clone(&seat));
         Gate {
@@ -71,6 +74,7 @@ impl Admission {
             rules: Memo::default(),
             streak: Streak::default(),
             waiting: None,
+            closed,
             was_stopped: false,
         }
     }
@@ -233,10 +237,12 @@ impl Gate {
                 &mut self.rules,
                 &mut part.fired,
             );
-            journal.fired(now, &verdict, client, &part, *paused);
-            if !paused && let Err(refusal) = part.heed(verdict, client, tree) {
-                journal.refused(&refusal, client, &subject.pattern, Some(&part.route));
-                return Err(refusal);
+            if !verdict.fired.is_empty() {
+                journal.fired(now, &verdict, client, &part, *paused);
+                if !paused && let Err(refusal) = part.heed(verdict, client, tree) {
+                    journal.refused(&refusal, client, &subject.pattern, Some(&part.route));
+                    return Err(refusal);
+                }
             }
             parts.push(part);
         }
@@ -364,9 +370,9 @@ impl Gate {
     }
 
     /// Waits for the proxy to shut down.
-    pub async fn closing(&self) {
-        while !self.is_closing() {
-            self.seat.poke.notified().await;
+    pub async fn closing(&mut self) {
+        if !self.is_closing() {
+            let _ = (&mut self.closed).await;
         }
     }
 }

@@ -142,7 +142,10 @@ impl Admission {
     /// From now on queued statements fail, and sessions close once they have nothing open.
     pub fn close(&self) {
         self.closing.store(true, Relaxed);
-        self.seats.iter().for_each(|seat| seat.poke.notify_one());
+        for seat in &self.seats {
+            seat.state.lock().closer = None;
+            seat.poke.notify_one();
+        }
     }
 
     pub fn is_closing(&self) -> bool {

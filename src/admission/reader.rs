@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::bulk::without_stalling;
+use super::bulk::{effort_if_new, without_stalling};
 use super::named::Names;
 use crate::sql::{Batch, Dialect, Effect, Priority, Statement};
 use crate::workload::{Pattern, Patterns};
@@ -88,12 +88,19 @@ impl Reader {
         dialect: Dialect,
         out: &mut Vec<Subject>,
     ) -> Content {
-        without_stalling(sql.len(), || {
-            self.read_here(patterns, sql, database, dialect, out)
+        without_stalling(sql.len(), || self.batch.scan(sql, dialect));
+        let patterns_read = self
+            .batch
+            .statements()
+            .iter()
+            .map(|it| self.batch.pattern(it));
+        let effort = sql.len() + patterns_read.map(effort_if_new).sum::<usize>();
+        without_stalling(effort, || {
+            self.look_up(patterns, sql, database, dialect, out)
         })
     }
 
-    fn read_here(
+    fn look_up(
         &mut self,
         patterns: &Patterns,
         sql: &Bytes,
@@ -101,7 +108,6 @@ impl Reader {
         mut dialect: Dialect,
         out: &mut Vec<Subject>,
     ) -> Content {
-        self.batch.scan(sql, dialect);
         let statements = self.batch.statements();
         let mut content = match statements
             .iter()

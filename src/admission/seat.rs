@@ -34,6 +34,8 @@ pub(super) struct State {
     pub parts: Vec<Part>,
     pub kept: Option<Kept>,
     pub cancel: Cancel,
+    /// Dropped when the proxy shuts down.
+    pub closer: Option<oneshot::Sender<()>>,
     pub severer: Option<oneshot::Sender<Severance>>,
 }
 
@@ -97,13 +99,14 @@ pub(super) enum Cancel {
 }
 
 impl Seat {
-    pub fn new(connection_id: u32, opened: Instant) -> Self {
+    pub fn new(connection_id: u32, opened: Instant, closer: oneshot::Sender<()>) -> Self {
         Self {
             connection_id,
             opened,
             // Nearly every packet is one statement, and an idle session keeps room for no more.
             state: Mutex::new(State {
                 parts: Vec::with_capacity(1),
+                closer: Some(closer),
                 ..State::default()
             }),
             is_busy: AtomicBool::new(false),

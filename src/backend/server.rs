@@ -1,6 +1,6 @@
 //! Opening and encrypting connections to the server.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -108,7 +108,7 @@ impl Server {
     /// Connects on behalf of `client`, which reached the proxy at `local`. The name is resolved
     /// each time, so new sessions follow a failover. The caller bounds the wait.
     pub async fn dial(&self, client: SocketAddr, local: SocketAddr) -> io::Result<Stream> {
-        let (mut stream, _) = self.connect().await?;
+        let mut stream = self.connect().await?.into_stream();
         if self.sends_proxy_header() {
             stream.write_all(&proxy_header(client, local)?).await?;
         }
@@ -157,12 +157,17 @@ impl Server {
 
     /// Connects on the proxy's own behalf, and says which address answered.
     pub(super) async fn dial_own(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        let (mut stream, ends) = self.connect().await.inspect_err(|error| {
+        let socket = self.connect().await.inspect_err(|error| {
             // Neither a refusal nor a failed look-up, which has no code, is silence.
             if error.kind() == io::ErrorKind::ConnectionRefused || error.raw_os_error().is_none() {
                 *self.unanswered.lock() = None;
             }
         })?;
+        let ends = match &socket {
+            Socket::Tcp(stream) => Some((stream.local_addr()?, stream.peer_addr()?)),
+            Socket::Unix(_) => None,
+        };
+        let mut stream = socket.into_stream();
         if let Some((ours, theirs)) = ends.filter(|_| self.sends_proxy_header()) {
             stream.write_all(&proxy_header(ours, theirs)?).await?;
         }
@@ -178,16 +183,32 @@ impl Server {
         found.is_ok_and(|mut addresses| !addresses.any(|found| found == address))
     }
 
-    async fn connect(&self) -> io::Result<(Stream, Option<(SocketAddr, SocketAddr)>)> {
+    async fn connect(&self) -> io::Result<Socket> {
         match &self.backend().endpoint {
-            Endpoint::Socket(path) => Ok((Box::new(UnixStream::connect(path).await?), None)),
+            Endpoint::Socket(path) => UnixStream::connect(path).await.map(Socket::Unix),
             Endpoint::Tcp { host, port } => {
                 let stream = TcpStream::connect((host.as_str(), *port)).await?;
                 stream.set_nodelay(true)?;
-                SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-                let ends = (stream.local_addr()?, stream.peer_addr()?);
-                Ok((Box::new(stream), Some(ends)))
+                // This host cannot vanish, and keepalive takes four system calls.
+                if !host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
+                    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+                }
+                Ok(Socket::Tcp(stream))
             }
+        }
+    }
+}
+
+enum Socket {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+impl Socket {
+    fn into_stream(self) -> Stream {
+        match self {
+            Self::Tcp(stream) => Box::new(stream),
+            Self::Unix(stream) => Box::new(stream),
         }
     }
 }

@@ -3,10 +3,10 @@
 //! What depends on the client is remembered in the session's [`Memo`], and what depends on the
 //! database and pattern in the pattern itself. Only the rest is looked at for each statement.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::bits::Bits;
@@ -139,7 +139,7 @@ impl Tiers {
 
 impl StageRules {
     fn new<'a>(rules: impl Iterator<Item = (u32, &'a Rule)> + Clone) -> Self {
-        let mut by_group = HashMap::<String, Vec<u32>>::new();
+        let mut by_group = HashMap::<String, Vec<u32>>::default();
         let mut everywhere = Bits::default();
         for (place, rule) in rules.clone() {
             match &*rule.resource_group {

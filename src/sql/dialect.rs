@@ -143,13 +143,11 @@ pub(super) fn quoting_of(mode: &[u8]) -> Quoting {
         "ORACLE",
         "POSTGRESQL",
     ];
-    let has = |name: &str| {
-        mode.split(|&byte| byte == b',')
-            .any(|item| item.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
-    };
-    Quoting {
-        ansi_quotes: IMPLY_ANSI_QUOTES.into_iter().any(has),
-        no_backslash_escapes: has("NO_BACKSLASH_ESCAPES"),
-        ..Quoting::default()
+    let mut quoting = Quoting::default();
+    for item in mode.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
+        let is = |name: &str| item.eq_ignore_ascii_case(name.as_bytes());
+        quoting.ansi_quotes |= IMPLY_ANSI_QUOTES.into_iter().any(is);
+        quoting.no_backslash_escapes |= is("NO_BACKSLASH_ESCAPES");
     }
+    quoting
 }

@@ -17,10 +17,11 @@ mod running;
 mod status;
 mod why;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use self::instance::Instance;
@@ -137,11 +138,11 @@ impl<T> Scheduler<T> {
             serial: 0,
             statements: Slab::new(),
             instances: Slab::new(),
-            by_key: HashMap::new(),
+            by_key: HashMap::default(),
             template_instances: 0,
             spare: VecDeque::new(),
             next_sweep: None,
-            inherited: HashMap::new(),
+            inherited: HashMap::default(),
             deadlines: BTreeSet::new(),
             alarms: BTreeSet::new(),
             tree,
