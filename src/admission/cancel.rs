@@ -54,7 +54,9 @@ impl Admission {
             }
             if let Err(error) = self.control.cancel(seat.connection_id, seat.opened).await {
                 // A pool would keep a session that no cancel can reach for ever, past every limit.
-                let is_out_of_reach = matches!(error, backend::Error::Restarted);
+                // The first try can be too early to tell on a server that has just started.
+                let is_out_of_reach =
+                    matches!(error, backend::Error::Restarted) && pause > FIRST_RETRY;
                 if (error.may_still_land() || is_out_of_reach)
                     && !std::mem::replace(&mut lost, true)
                 {

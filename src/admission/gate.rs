@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::bulk::{self, BULKY};
-use super::part::{Part, Terms, Text};
+use super::part::Terms;
 use super::protection::Streak;
 use super::seat::{Kept, Live, Review, Seat, State, Stop};
-use super::{Admission, Policy, Refusal, Stopped, Subject};
+use super::{Admission, Refusal, Stopped, Subject};
 use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
-use crate::rules::{Memo, Stage};
-use crate::sql::{Class, Priority};
-use crate::telemetry;
-use crate::workload::{Client, Progress};
+use crate::rules::Memo;
+use crate::sql::Priority;
+use crate::workload::Client;
 
 /// A packet of statements, and the state of the session that sent it.
 pub struct Ask<'a> {
@@ -27,6 +25,15 @@ pub struct Ask<'a> {
     pub priority: Priority,
     pub holds_locks: bool,
     pub in_transaction: bool,
+}
+
+impl Ask<'_> {
+    /// The last must be a read, since a cancelled packet's last result is replaced by an error.
+    fn is_read_only(&self) -> bool {
+        let mut shapes = self.subjects.iter().map(|it| it.pattern.shape());
+        shapes.next_back().is_some_and(|last| last.read_only)
+            && shapes.all(|shape| shape.read_only || shape.is_setup)
+    }
 }
 
 pub enum Decision {
@@ -49,9 +56,9 @@ pub struct Gate {
     pub(super) seat: Arc<Seat>,
     key: u64,
     serial: u64,
-    routes: RouteMemo,
-    rules: Memo,
-    streak: Streak,
+    pub(super) routes: RouteMemo,
+    pub(super) rules: Memo,
+    pub(super) streak: Streak,
     waiting: Option<oneshot::Receiver<Result<(), Why>>>,
     /// An idle session waits on this after every statement, which takes no lock as a `Notify` does.
     closed: oneshot::Receiver<()>,
@@ -157,7 +164,6 @@ impl Gate {
         });
 
         self.serial += 1;
-        let reads = |subject: &Subject| subject.pattern.shape().read_only;
         let live = state.live.insert(Live {
             serial: self.serial,
             client: Arc::clone(ask.client),
@@ -165,7 +171,7 @@ impl Gate {
             ticket: None,
             arrived: now,
             started: Some(now),
-            read_only: ask.subjects.iter().all(reads),
+            read_only: ask.is_read_only(),
             in_transaction: ask.in_transaction,
             meter: Default::default(),
             review: match bulk::effort(ask.subjects) > BULKY {
@@ -192,66 +198,6 @@ impl Gate {
         self.progress(0, 0);
         self.seat.publish(&state);
         decision
-    }
-
-    /// Selectors, then the first stage of the rules. One refusal refuses the whole packet.
-    fn judge(
-        &mut self,
-        now: Instant,
-        ask: &Ask<'_>,
-        parts: &mut Vec<Part>,
-    ) -> Result<(), Box<Refusal>> {
-        let (journal, client) = (&self.admission.journal, ask.client);
-        let policy = self.admission.policy.load();
-        let Policy {
-            rules,
-            tree,
-            paused,
-        } = &**policy;
-        for subject in ask.subjects {
-            let class = subject.pattern.shape().class;
-            journal.telemetry.statement(match class {
-                Class::Control => telemetry::Class::Control,
-                Class::Trivial => telemetry::Class::Trivial,
-                Class::Work => telemetry::Class::Work,
-            });
-            if class == Class::Control {
-                continue;
-            }
-            let text = Text::of(subject, ask.priority);
-            let Some(mut part) =
-                Part::select(text, subject.ordinal, client, tree, &mut self.routes)
-            else {
-                if *paused {
-                    continue;
-                }
-                journal.refused(&Refusal::NoSelector, client, &subject.pattern, None);
-                return Err(Box::new(Refusal::NoSelector));
-            };
-            let facts = part.text.facts(client, Progress::default());
-            let verdict = rules.judge(
-                Stage::BeforeQueueing,
-                &facts,
-                &part.route,
-                Timestamp::now,
-                &mut self.rules,
-                &mut part.fired,
-            );
-            if !verdict.fired.is_empty() {
-                journal.fired(now, &verdict, client, &part, *paused);
-                if !paused && let Err(refusal) = part.heed(verdict, client, tree) {
-                    journal.refused(&refusal, client, &subject.pattern, Some(&part.route));
-                    return Err(refusal);
-                }
-            }
-            parts.push(part);
-        }
-        if tree.has_protection() && !paused {
-            self.admission
-                .protection
-                .receive(now, parts, ask, &self.streak, tree);
-        }
-        Ok(())
     }
 
     /// Waits until the statement has its slot or is turned down. Safe to cancel.
@@ -327,7 +273,9 @@ impl Gate {
                 admission
                     .protection
                     .learn(&live, &mut state.parts, marks.len(), &mut self.streak);
-                admission.journal.ran(&live, &state.parts, marks, end);
+                admission
+                    .journal
+                    .ran(&admission.patterns, &live, &state.parts, marks, end);
             }
             let usage = live.meter.take_usage();
             match (live.ticket, live.terms.route) {

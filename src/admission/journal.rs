@@ -10,7 +10,7 @@ use super::{Mark, Refusal};
 use crate::groups::Route;
 use crate::rules::{Action, Verdict};
 use crate::telemetry::{Event, EventKind, Telemetry};
-use crate::workload::{Client, Pattern, Run};
+use crate::workload::{Client, Pattern, Patterns, Run};
 
 /// A rule that sorts all traffic fires on every statement. Its hits are all counted, but only this
 /// many such firings a second become events. LOG is not held to this.
@@ -123,7 +123,7 @@ impl Journal {
 
     /// `marks` and `end` divide the packet's time and rows among its statements. Those after an
     /// error never started, and do not count.
-    pub fn ran(&self, live: &Live, parts: &[Part], marks: &[Mark], end: Mark) {
+    pub fn ran(&self, patterns: &Patterns, live: &Live, parts: &[Part], marks: &[Mark], end: Mark) {
         let start = Mark {
             at: live.started.unwrap_or(end.at),
             rows: 0,
@@ -142,7 +142,7 @@ impl Journal {
                 rows: to.rows.saturating_sub(from.rows),
                 killed: live.stop.is_some() && part.ordinal == marks.len(),
             };
-            part.text.pattern.record(end.at, &live.client, run);
+            patterns.record(&part.text.pattern, end.at, &live.client, run);
         }
     }
 }

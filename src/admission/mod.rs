@@ -8,6 +8,7 @@ mod bulk;
 mod cancel;
 mod gate;
 mod journal;
+mod judge;
 mod lanes;
 mod named;
 mod part;
@@ -53,6 +54,11 @@ pub struct Policy {
     pub tree: Arc<Tree>,
     /// Everything is let through at once, and still counted.
     pub paused: bool,
+}
+
+pub struct Load {
+    pub running: u32,
+    pub queued: u32,
 }
 
 pub struct Admission {
@@ -132,6 +138,16 @@ impl Admission {
 
     pub fn totals(&self) -> Vec<GroupTotals> {
         self.slots.read(|scheduler| scheduler.totals())
+    }
+
+    /// How many statements run, and how many wait, in all groups together.
+    pub fn load(&self) -> Load {
+        let totals = self.totals();
+        let roots = || totals.iter().filter(|group| !group.declared.contains('.'));
+        Load {
+            running: roots().map(|group| group.running).sum(),
+            queued: roots().map(|group| group.queued).sum(),
+        }
     }
 
     /// Those that have logged in.

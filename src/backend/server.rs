@@ -158,8 +158,8 @@ impl Server {
     /// Connects on the proxy's own behalf, and says which address answered.
     pub(super) async fn dial_own(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
         let socket = self.connect().await.inspect_err(|error| {
-            // Neither a refusal nor a failed look-up, which has no code, is silence.
-            if error.kind() == io::ErrorKind::ConnectionRefused || error.raw_os_error().is_none() {
+            // A refusal is an answer.
+            if error.kind() == io::ErrorKind::ConnectionRefused {
                 *self.unanswered.lock() = None;
             }
         })?;

@@ -96,15 +96,16 @@ impl Session {
         }
         // Without this the server would read the values by older types, and store wrong ones.
         if let Some(unsent) = &entry.next.unsent
-            && let Ok(execute) =
+            && let execute =
                 Execute::parse(request.payload(), entry.parameters, self.legs.capabilities)
-            && !execute.has_types()
+            && !execute.as_ref().is_ok_and(Execute::has_types)
         {
-            let amended = match unsent {
-                Unsent::Kept(types) => request.amended(execute.length_with(types), |out| {
-                    execute.put_with(types, out)
-                }),
-                Unsent::Lost => None,
+            let amended = match (unsent, execute) {
+                (Unsent::Kept(types), Ok(execute)) => request
+                    .amended(execute.length_with(types), |out| {
+                        execute.put_with(types, out)
+                    }),
+                _ => None,
             };
             match amended {
                 Some(amended) => *request = amended,

@@ -41,7 +41,7 @@ impl Session {
     pub(super) fn cancel_lost(&self) -> Fault {
         let limit = self.settings.limits.cancel_wait;
         Party::Server.fault(format!(
-            "the server did not acknowledge a cancel in time (limits.cancel_wait={limit:?})"
+            "the server did not acknowledge a cancel in time (limits.cancel_wait={limit:?}), or has been replaced"
         ))
     }
 }

@@ -45,7 +45,12 @@ impl<'a> Execute<'a> {
                 false => parameters.into(),
             };
             let _nulls = rest.bytes(count.div_ceil(8))?;
-            ((rest.position(), 1), rest.u8()? != 0)
+            let (flag, has_types) = ((rest.position(), 1), rest.u8()? != 0);
+            // Attributes are not remembered from one execute to the next, so they need their types.
+            if !has_types && count != usize::from(parameters) {
+                return Err(rest.malformed());
+            }
+            (flag, has_types)
         };
         Ok(Self {
             payload,

@@ -104,8 +104,7 @@ fn status(wlm: &Wlm) -> Vec<Row> {
         Health::Refused(why) => format!("refuses the control account: {why}"),
         Health::Unreachable(why) => format!("unreachable: {why}"),
     };
-    let totals = wlm.admission.totals();
-    let roots = || totals.iter().filter(|group| !group.declared.contains('.'));
+    let load = wlm.admission.load();
     let patterns = wlm.admission.patterns();
     let uptime = Duration::from_secs(wlm.started.elapsed().as_secs());
     let mut rows = vec![
@@ -125,8 +124,8 @@ fn status(wlm: &Wlm) -> Vec<Row> {
             facts.as_ref().map(|facts| facts.grants.to_string())
         ],
         row!["sessions", wlm.admission.sessions()],
-        row!["running", roots().map(|group| group.running).sum::<u32>()],
-        row!["queued", roots().map(|group| group.queued).sum::<u32>()],
+        row!["running", load.running],
+        row!["queued", load.queued],
         row!["rules", state.saved.rules.len()],
         row!["groups", state.groups.groups().len()],
         row!["selectors", state.groups.selectors().len()],

@@ -29,15 +29,22 @@ pub(super) fn parse(text: &[u8], dialect: Dialect) -> Result<Vec<Statement>, Err
     Ok(statements)
 }
 
-/// The text of each statement with its terminator. From one that cannot be read, the rest is one piece.
+/// The text of each statement with its terminator. From a `wlm` statement that cannot be read, the
+/// rest is one piece.
 pub fn split(text: &[u8], dialect: Dialect) -> impl Iterator<Item = &[u8]> {
     let mut cursor = Cursor::new(text);
     std::iter::from_fn(move || {
         let start = cursor.next_statement().then(|| cursor.rest())?;
-        match statement(&mut cursor, dialect) {
-            Ok(_) => _ = cursor.eat_terminator(),
-            Err(_) => _ = cursor.take(usize::MAX),
+        let is_sql = !cursor
+            .clone()
+            .word()
+            .is_some_and(|word| same_name(word, "wlm"));
+        if is_sql {
+            cursor.take(first_statement_length(start, dialect).max(1));
+        } else if statement(&mut cursor, dialect).is_err() {
+            cursor.take(usize::MAX);
         }
+        cursor.eat_terminator();
         Some(&start[..start.len() - cursor.rest().len()])
     })
 }

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::eviction::Eviction;
 use super::ledger::Ledger;
-use super::{Pattern, Record};
+use super::{Client, Pattern, Record, Run};
 use crate::sql::PatternHash;
 
 /// Many, so that a shard which doubles holds its readers up for microseconds only.
@@ -18,6 +18,8 @@ const SHARDS: usize = 256;
 
 /// The most eviction steps that one lookup does for the table.
 const STEPS: usize = 32;
+
+const LONG_RUN: Duration = Duration::from_millis(100);
 
 pub struct Patterns {
     map: DashMap<u64, Arc<Pattern>, BuildHasherDefault<Prehashed>>,
@@ -61,6 +63,15 @@ impl Patterns {
             self.evict(&mut eviction);
         }
         pattern
+    }
+
+    /// A pattern that was dropped in the course of a long run comes back with it.
+    pub fn record(&self, pattern: &Pattern, now: Instant, client: &Arc<Client>, run: Run) {
+        if pattern.is_retired() && !pattern.is_cut() && run.executed >= LONG_RUN {
+            let again = self.get(pattern.database(), pattern.hash(), pattern.bytes());
+            return again.record(now, client, run);
+        }
+        pattern.record(now, client, run);
     }
 
     pub fn contains(&self, database: &str, hash: PatternHash) -> bool {

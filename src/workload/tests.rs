@@ -182,6 +182,23 @@ fn neither_a_vast_pattern_nor_a_vast_packet_erases_known_ones() {
     assert!(patterns.bytes() <= MIB);
 }
 
+#[test]
+fn a_long_first_run_is_remembered_although_the_table_turned_over_meanwhile() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let flood = |numbers: std::ops::Range<i64>| {
+        for number in numbers {
+            (0..5).for_each(|_| numbered(&patterns, number).record(now, &ann, run(100)));
+        }
+    };
+    flood(1..2000);
+    let report = numbered(&patterns, 0);
+    flood(2000..4000);
+    assert!(report.is_retired());
+    patterns.record(&report, now, &ann, run(60_000_000));
+    flood(4000..6000);
+    assert_eq!(numbered(&patterns, 0).count(), 1);
+}
+
 /// The text must never be made again: it stands for the history that users have stored.
 #[test]
 fn history_of_store_format_1_is_read() {

@@ -58,13 +58,12 @@ impl Timeline {
 impl Point {
     fn read(proxy: &Proxy, at: Duration) -> Self {
         let counts = proxy.telemetry.counts();
-        let totals = proxy.admission.totals();
-        let roots = || totals.iter().filter(|group| !group.declared.contains('.'));
+        let load = proxy.admission.load();
         let waits = || counts.groups.values().map(|group| &group.waited);
         Self {
             at: at.as_millis() as f64 / 1000.0,
-            running: roots().map(|group| group.running).sum(),
-            queued: roots().map(|group| group.queued).sum(),
+            running: load.running,
+            queued: load.queued,
             statements: counts.statements.iter().map(|(_, count)| count).sum(),
             waits: waits().map(|waited| waited.count()).sum(),
             wait_ms: waits().map(|waited| waited.sum().as_millis() as u64).sum(),

@@ -17,13 +17,15 @@ pub fn drop_names(out: &mut Vec<u8>, start: usize) {
     let mut tables = shape::table_spans(&pattern).into_iter().peekable();
     out.truncate(start);
     let mut words = Words::new(&pattern);
-    let (mut copied, mut previous) = (0, "");
+    let (mut copied, mut previous, mut identified) = (0, "", false);
     while let Some(word) = words.next() {
         let end = words.position();
         let at = end - word.len();
         while tables.next_if(|table| table.end <= at).is_some() {}
         // A password in the wrong quotes may be spelled like a keyword.
+        identified |= word == "IDENTIFIED";
         let is_password = std::mem::replace(&mut previous, word) == "BY"
+            && identified
             && is_keyword(word)
             && !matches!(
                 (word, words.peek()),

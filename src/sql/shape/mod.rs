@@ -20,8 +20,10 @@ pub struct Shape {
     pub query_type: Option<QueryType>,
     /// Sorted, each once.
     pub tables: Box<[TableName]>,
-    /// Safe to cancel: nothing in its text writes or commits.
+    /// Safe to cancel: nothing in its text writes.
     pub read_only: bool,
+    /// A USE or a cheap SET, which commits nothing. A read behind it is still safe to cancel.
+    pub is_setup: bool,
     /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
     pub is_routine: bool,
     /// It runs statements that the proxy may not see.
@@ -80,7 +82,8 @@ impl Shape {
             kind,
             query_type,
             tables: tables.into_keys().collect(),
-            read_only: is_setup || (reads && !writes_file && !(names_write && verb != "SHOW")),
+            is_setup,
+            read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
             takes_locks: locks || !plain,
         }
     }

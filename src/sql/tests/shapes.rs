@@ -283,6 +283,6 @@ fn session_setup_is_safe_to_cancel_unless_it_commits() {
         set AUTOCOMMIT = 1 => false
         set global read_only = 1 => false
         begin => false",
-        |sql| shape(sql).read_only.to_string(),
+        |sql| shape(sql).is_setup.to_string(),
     );
 }

@@ -108,6 +108,7 @@ async fn statements_that_end_in_backslash_g_each_get_their_reply() {
     let script = "wlm add_group name=a\\G wlm add_group name=b\\G";
     let error = proxy.console().await.error(script).await;
     assert!(error.message.contains("one statement at a time"), "{error}");
+    let script = format!("SET NAMES utf8mb4; {script}");
     let output = run(sql(&proxy).arg(script)).await.success();
     assert!(output.contains("'a'") && output.contains("'b'"), "{output}");
 }
