@@ -45,7 +45,8 @@ impl Lane {
     }
 
     pub async fn grants_changed(&mut self) -> Result<bool, Error> {
-        // A view that was denied is tried again, in case the probe crossed the GRANT for it.
+        // MySQL lets go of its lock before it caches a denial, so a probe that crosses the GRANT can
+        // leave a stale one. That ends with any later change of privileges, which SHOW GRANTS hides.
         if self.sampler.memory == MemoryView::Denied
             && Sampler::probe(&mut self.connection).await?.memory != MemoryView::Denied
         {

@@ -7,4 +7,5 @@ mod overdraft;
 mod policies;
 mod property;
 mod routing;
+mod trees;
 pub(super) mod world;

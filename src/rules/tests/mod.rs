@@ -1,5 +1,6 @@
 //! What the tests of the matcher share.
 
+mod conditions;
 mod language;
 mod naive;
 mod precedence;

@@ -139,6 +139,7 @@ fn kind(verb: &str, mut words: Words) -> (Kind, Option<QueryType>) {
         "CREATE" if words.peek::<5>().contains(&"TABLE") && words.any(|word| word == "SELECT") => {
             (Kind::Ddl, QueryType::Insert)
         }
+        "DROP" if words.peek() == ["DROP", "PREPARE"] => return (Kind::Other, None),
         "CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME" | "OPTIMIZE" | "REPAIR" => {
             (Kind::Ddl, QueryType::DataDefinition)
         }
