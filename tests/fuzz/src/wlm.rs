@@ -21,6 +21,7 @@ use wlm_proxy::wlm::{self, Caller, ColumnKind, Error, Table, Wlm};
 use wlm_proxy::workload::Client;
 
 /// Something for each verb to work on.
+const UNKNOWN_ERROR: u16 = 1105;
 const BASELINE: &str = "wlm add_group name=g max_queued=5; wlm add_group name=h; \
     wlm add_selector group=g user=ann; wlm add_rule name=r action=kill predicate='user=bob'";
 
@@ -151,7 +152,7 @@ impl Manager {
             match reply {
                 Ok(table) => assert_well_formed(table),
                 // The statement runs on another thread, whose panic comes back as an error.
-                Err(error) => assert!(!error.reason().contains(" panicked with "), "{error}"),
+                Err(error) => assert_ne!(error.code() as u16, UNKNOWN_ERROR, "{error}"),
             }
         }
         replies
