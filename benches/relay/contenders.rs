@@ -15,6 +15,16 @@ use crate::support::*;
 pub const HAPROXY: &str = "HAProxy";
 pub const OURS: &str = "wlm-proxy";
 
+/// What the relays that understand the protocol are set up with.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub policy: Policy,
+    pub threads: u32,
+    pub tls: bool,
+    /// ProxySQL does not relay the file of a LOAD DATA LOCAL, and is then left out.
+    pub uploads: bool,
+}
+
 pub struct Contender {
     pub name: &'static str,
     pub endpoint: Endpoint,
@@ -37,7 +47,7 @@ impl Contender {
     }
 
     /// HAProxy, ProxySQL if there is one, and last the proxy.
-    pub async fn relays(db: &Db, options: &Options, policy: Policy, threads: u32) -> Vec<Self> {
+    pub async fn relays(db: &Db, options: &Options, setup: Setup) -> Vec<Self> {
         let HaProxy { address, process } = HaProxy::start(db.server.address).await;
         let endpoint = Endpoint {
             address,
@@ -48,10 +58,13 @@ impl Contender {
             endpoint,
             relay: Relay::Other(process, None),
         }];
-        if let Some(binary) = &options.proxysql {
-            relays.push(Self::proxysql(db, binary, policy).await);
+        if let Some(binary) = options.proxysql.as_ref().filter(|_| !setup.uploads) {
+            relays.push(Self::proxysql(db, binary, setup).await);
         }
-        relays.push(Self::ours(OURS, policy.start(db, threads).await));
+        relays.push(Self::ours(
+            OURS,
+            setup.policy.start(db, setup.threads).await,
+        ));
         relays
     }
 
@@ -63,12 +76,12 @@ impl Contender {
         }
     }
 
-    async fn proxysql(db: &Db, binary: &Path, policy: Policy) -> Self {
+    async fn proxysql(db: &Db, binary: &Path, setup: Setup) -> Self {
         let (dir, address) = (
             scratch(),
             SocketAddr::from((Ipv4Addr::LOCALHOST, free_port())),
         );
-        let rules = policy.regexes().enumerate().map(|(n, regex)| {
+        let rules = setup.policy.regexes().enumerate().map(|(n, regex)| {
             format!(
                 r#"{{ rule_id={}, active=1, match_pattern="{regex}", error_msg="refused" }}"#,
                 n + 1
@@ -76,10 +89,12 @@ impl Contender {
         });
         let config = format!(
             r#"admin_variables={{ mysql_ifaces="127.0.0.1:{admin}" }}
-               mysql_variables={{ threads=1, interfaces="{address}", max_connections=12000, monitor_enabled=false }}
-               mysql_servers=({{ address="127.0.0.1", port={port}, hostgroup=0, max_connections=1000 }})
+               mysql_variables={{ threads={threads}, interfaces="{address}", max_connections=12000, monitor_enabled=false }}
+               mysql_servers=({{ address="127.0.0.1", port={port}, hostgroup=0, max_connections=1000, use_ssl={tls} }})
                mysql_users=({{ username="{user}", password="{password}", default_hostgroup=0, max_connections=12000 }})
                mysql_query_rules=({rules})"#,
+            threads = setup.threads,
+            tls = u8::from(setup.tls),
             admin = free_port(),
             port = db.server.address.port(),
             user = db.app,
@@ -88,6 +103,10 @@ impl Contender {
         );
         let file = dir.path().join("proxysql.cnf");
         fs::write(&file, config).unwrap();
+        let Certificates { ca, cert, key, .. } = &db.server.certificates;
+        for (from, name) in [(ca, "ca"), (cert, "cert"), (key, "key")] {
+            fs::copy(from, dir.path().join(format!("proxysql-{name}.pem"))).unwrap();
+        }
         let mut command = Command::new(binary);
         command
             .args(["--foreground", "--no-version-check", "--config"])

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::contenders::{Contender, OURS, close_all, idle_sessions};
+use crate::contenders::{Contender, OURS, Setup, close_all, idle_sessions};
 use crate::load::{Load, Script};
 use crate::policy::Policy;
 use crate::support::{Db, Proxy};
@@ -10,6 +10,12 @@ use crate::workloads::NEW_PATTERN;
 use crate::{Options, verdict};
 
 pub const CASES: [&str; 4] = [START, IDLE, RESULT, PATTERNS];
+const SETUP: Setup = Setup {
+    policy: Policy::Everyday,
+    threads: 1,
+    tls: false,
+    uploads: false,
+};
 const START: &str = "memory/start";
 const IDLE: &str = "memory/idle-session";
 const RESULT: &str = "memory/huge-result";
@@ -57,7 +63,7 @@ fn report(case: &str, value: f64, unit: &str, ceiling: f64) {
 
 async fn per_idle_session(db: &Db, options: &Options) {
     println!("\n{IDLE}");
-    for relay in Contender::relays(db, options, Policy::Everyday, 1).await {
+    for relay in Contender::relays(db, options, SETUP).await {
         let resident = || relay.process().unwrap().memory("VmRSS") as f64;
         // The first sessions pay for code and tables that all of them share.
         let mut sessions = idle_sessions(db, &relay.endpoint, 100).await;

@@ -1,7 +1,7 @@
 //! Runs each workload through each relay in turn, and prints the ratios.
 
-use crate::contenders::{Contender, HAPROXY, OURS, close_all, idle_sessions};
-use crate::load::{Load, Measured};
+use crate::contenders::{Contender, HAPROXY, OURS, Setup, close_all, idle_sessions};
+use crate::load::{Load, Measured, Script};
 use crate::policy::Policy;
 use crate::support::Db;
 use crate::workloads::{Goal, Workload};
@@ -101,7 +101,13 @@ pub async fn run(db: &Db, options: &Options, workloads: &[Workload]) {
 
 async fn measure(db: &Db, options: &Options, workload: &Workload) -> Vec<Runs> {
     let mut contenders = vec![Contender::direct(db)];
-    contenders.extend(Contender::relays(db, options, workload.policy, workload.threads).await);
+    let setup = Setup {
+        policy: workload.policy,
+        threads: workload.threads,
+        tls: workload.tls,
+        uploads: matches!(&workload.script, Script::Repeat(sql) if sql.starts_with("LOAD DATA")),
+    };
+    contenders.extend(Contender::relays(db, options, setup).await);
     if matches!(workload.goal, Goal::AddedByRules(_)) {
         contenders.push(Contender::ours(
             WITHOUT_RULES,

@@ -20,8 +20,8 @@ use wlm_proxy::telemetry::Telemetry;
 use wlm_proxy::wlm::{self, Caller, ColumnKind, Error, Table, Wlm};
 use wlm_proxy::workload::Client;
 
-/// Something for each verb to work on.
 const UNKNOWN_ERROR: u16 = 1105;
+/// Something for each verb to work on.
 const BASELINE: &str = "wlm add_group name=g max_queued=5; wlm add_group name=h; \
     wlm add_selector group=g user=ann; wlm add_rule name=r action=kill predicate='user=bob'";
 
