@@ -219,7 +219,10 @@ async fn a_cancel_gets_through_after_the_connections_are_killed(db: Db) {
     let uptime = async || db.rows("SHOW GLOBAL STATUS LIKE 'Uptime'").await[0].number("value");
     eventually("a settled server", async || uptime().await >= 4).await;
     for lane in db.rows(&list).await.column("id") {
-        db.run(&format!("KILL {lane}")).await;
+        // One that the control account has just closed may still be listed.
+        if let Err(error) = db.root().await.try_rows(&format!("KILL {lane}")).await {
+            assert_eq!(error.code, 1094, "{error}");
+        }
     }
     control.cancel(id, opened).await.unwrap();
     assert_eq!(pending.error().await.code, 1317);
