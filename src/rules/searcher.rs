@@ -41,12 +41,7 @@ impl Searcher {
     pub fn find(&self, text: &[u8], mut found: impl FnMut(usize)) {
         let mut seen = Bits::default();
         let mut search = |text: &[u8]| {
-            // Most texts hold none, and the search for one is twice as fast as that for all.
-            let Some(first) = self.automaton.find(text) else {
-                return;
-            };
-            let rest = &text[first.end().saturating_sub(LONGEST)..];
-            for hit in self.automaton.find_overlapping_iter(rest) {
+            for hit in self.automaton.find_overlapping_iter(text) {
                 if seen.insert(hit.pattern().as_u32()) {
                     found(hit.pattern().as_usize());
                 }
