@@ -1,7 +1,7 @@
 //! What makes a packet too much to handle on a thread that serves other sessions.
 
 use super::Subject;
-use crate::sql::Effect;
+use crate::sql::{Effect, Shape};
 
 /// About what the proxy keeps for each statement of a packet, apart from its text.
 pub(super) const PER_STATEMENT: usize = 512;
@@ -25,7 +25,7 @@ pub fn effort(subjects: &[Subject]) -> usize {
 
 /// Of looking up a pattern that turns out to be new, and so is parsed unless it is very long.
 pub(super) fn effort_if_new(pattern: &[u8]) -> usize {
-    2048 + 32 * pattern.len().min(4096)
+    2048 + 32 * pattern.len().min(Shape::MAX_PARSED)
 }
 
 /// The bytes that these take beside the text that they share with their packet.

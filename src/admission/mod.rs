@@ -31,7 +31,7 @@ use dashmap::DashMap;
 
 pub use bulk::{effort, weight, without_stalling};
 pub use gate::{Ask, Decision, Gate, Mark};
-pub use reader::{Content, Prepared, Reader, Subject};
+pub use reader::{Content, MAX_NAME, Prepared, Reader, Subject};
 pub use refusal::{Refusal, Stopped};
 pub use severance::Severance;
 pub use view::{Explanation, LiveState, LiveStatement};

@@ -10,11 +10,11 @@ use crate::sql::{Batch, Dialect, Effect, Priority, Statement};
 use crate::workload::{Pattern, Patterns};
 
 /// How much prepared text the EXECUTEs of one packet may stand for, and how much text its extra
-/// statements may share. Rules search each anew, so without
-/// a limit the work would grow with the square of the packet's size.
+/// statements may share. Rules search each anew, so without a limit the work would grow with the
+/// square of the packet's size.
 pub(super) const MAX_EXECUTED_BYTES: usize = 64 << 20;
 /// No server takes a name of more bytes than this.
-pub(super) const MAX_NAME: usize = 256;
+pub const MAX_NAME: usize = 256;
 
 /// One statement to be judged.
 #[derive(Clone)]

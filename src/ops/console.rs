@@ -117,10 +117,7 @@ impl Session {
             return reply.completed(OkResponse::default()).await;
         }
         // The library cannot mark a result as one of several.
-        if wlm::split(text.as_bytes(), self.caller.dialect)
-            .nth(1)
-            .is_some()
-        {
+        if wlm::holds_several(text.as_bytes(), self.caller.dialect) {
             let problem = b"wlm: not run: the console takes one statement at a time";
             return reply.error(ErrorKind::ER_PARSE_ERROR, &problem[..]).await;
         }

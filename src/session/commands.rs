@@ -123,8 +123,12 @@ impl Session {
     }
 
     /// For what never came to the gate, which counts its own refusals.
-    pub(super) async fn refuse_unjudged(&mut self, refusal: &Refusal) -> Result<(), Fault> {
+    pub(super) fn count_unjudged(&self, refusal: &Refusal) {
         self.shared.telemetry.refused(refusal.label(), "");
+    }
+
+    pub(super) async fn refuse_unjudged(&mut self, refusal: &Refusal) -> Result<(), Fault> {
+        self.count_unjudged(refusal);
         self.refuse(refusal).await
     }
 

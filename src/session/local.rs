@@ -27,7 +27,7 @@ impl Session {
     pub(super) async fn run_wlm(&mut self, text: &[u8], encoding: Encoding) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Wlm);
         let several = Capabilities::MULTI_STATEMENTS | Capabilities::MULTI_RESULTS;
-        let is_several = || wlm::split(text, self.state.dialect).nth(1).is_some();
+        let is_several = || wlm::holds_several(text, self.state.dialect);
         if !self.legs.capabilities.intersects(several) && without_stalling(text.len(), is_several) {
             let message = "wlm: not run: this connection takes one statement at a time";
             return self

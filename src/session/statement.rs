@@ -34,7 +34,7 @@ impl Loaded {
             Self::Unknown(id) => Box::pin(session.refuse_unknown(id)).await,
             Self::Wlm(text, encoding) => Box::pin(session.run_wlm(&text, encoding)).await,
             Self::Refused(refusal, id) => {
-                session.shared.telemetry.refused(refusal.label(), "");
+                session.count_unjudged(&refusal);
                 Box::pin(session.refuse_statement(request, &refusal, id)).await
             }
         };

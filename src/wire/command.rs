@@ -2,6 +2,7 @@
 
 use mysql_common::constants::ColumnType;
 
+use super::parameters::BULK_EXECUTE;
 use super::{Capabilities, Cursor, Malformed, Shape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,7 +75,7 @@ impl<'a> Command<'a> {
                 id: StatementId(cursor.u32()?),
                 cursor: cursor.u8()? & 0x07 != 0,
             },
-            0xFA => Self::Execute {
+            BULK_EXECUTE => Self::Execute {
                 id: StatementId(cursor.u32()?),
                 cursor: false,
             },

@@ -3,7 +3,7 @@
 
 use super::{Capabilities, Cursor, Malformed};
 
-const BULK_EXECUTE: u8 = 0xFA;
+pub(super) const BULK_EXECUTE: u8 = 0xFA;
 /// In the flags of a bulk execute.
 const BULK_HAS_TYPES: u8 = 0x80;
 

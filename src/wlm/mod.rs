@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 
 pub use error::{Error, OpenError};
 pub use groups_file::check_groups_file;
-pub use syntax::split;
+pub use syntax::{holds_several, split};
 pub use table::{Column, ColumnKind, Row, Table};
 pub use verb::{Key, Verb, verbs};
 

@@ -11,7 +11,7 @@ use super::table::{Cell, Column, ColumnKind, RESULT, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
 use super::{Error, Request, Wlm};
 use crate::admission::LiveState;
-use crate::notation::{excerpt, same_name, suggestion};
+use crate::notation::{excerpt, micros, same_name, suggestion};
 use crate::sql::{Batch, PatternHash};
 use crate::workload::Measure::{self, ExecutionTime, PeakMemory, ResponseTime, ResultRows};
 use crate::workload::{Pattern, Stat, Summary};
@@ -104,10 +104,10 @@ const FIGURES: [Figure; 14] = [
     (integer("running"), |it| Some(it.live.running)),
     (integer("queued"), |it| Some(it.live.queued)),
     (text("recent_time"), |it| {
-        micros(it.summary.recent_time + it.live.executing)
+        Some(micros(it.summary.recent_time + it.live.executing))
     }),
     (text("total_time"), |it| {
-        micros(it.summary.total_time + it.live.executing)
+        Some(micros(it.summary.total_time + it.live.executing))
     }),
     (text("execution_time_p50"), |it| {
         it.figure(ExecutionTime, Stat::P50)
@@ -212,8 +212,4 @@ impl Entry {
         }));
         row
     }
-}
-
-fn micros(time: Duration) -> Option<u64> {
-    time.as_micros().try_into().ok()
 }

@@ -49,6 +49,10 @@ pub fn split(text: &[u8], dialect: Dialect) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+pub fn holds_several(text: &[u8], dialect: Dialect) -> bool {
+    split(text, dialect).nth(1).is_some()
+}
+
 pub(super) fn first_verb(text: &[u8]) -> Result<&'static Verb, Error> {
     let mut cursor = Cursor::new(text);
     cursor.next_statement();

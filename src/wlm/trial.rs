@@ -7,7 +7,7 @@ use super::error::{Cause, bad_value};
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
 use super::{Caller, Error, Request, Wlm};
-use crate::admission::{Explanation, LiveStatement, Refusal};
+use crate::admission::{Explanation, LiveStatement, MAX_NAME, Refusal};
 use crate::notation::excerpt;
 use crate::rules::{Outcome, Predicate};
 use crate::sql::Class;
@@ -15,7 +15,6 @@ use crate::workload::{Client, Facts};
 
 /// Anyone may ask, and each statement gets a verdict of every rule.
 const MAX_EXPLAINED: usize = 16;
-const MAX_DATABASE: usize = 256;
 
 pub(super) const VERBS: &[Verb] = &[
     Verb {
@@ -61,7 +60,7 @@ fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     let caller = request.caller;
     let client = Arc::new(supposed_client(wlm, request)?);
     let database = request.get("database").unwrap_or(&caller.database);
-    if database.len() > MAX_DATABASE {
+    if database.len() > MAX_NAME {
         return Err(bad_value(format_args!(
             "database={} is too long for a name",
             excerpt(database)

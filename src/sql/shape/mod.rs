@@ -33,6 +33,9 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// A longer pattern is not given to the parser.
+    pub const MAX_PARSED: usize = parsed::MAX_PATTERN_BYTES;
+
     /// Takes linear time and bounded stack on any input.
     pub fn of(pattern: &[u8]) -> Self {
         Self::new(pattern, parsed::refine)

@@ -16,7 +16,7 @@ use super::{TableName, tables};
 use crate::sql::pattern::is_name;
 
 /// Parsing takes about 100 ns a byte, on a thread that other sessions wait for.
-const MAX_PATTERN_BYTES: usize = 4096;
+pub const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_NESTING: usize = 24;
 
 /// Corrects the tables found from the words, if the pattern parses. A name is taken away only if
