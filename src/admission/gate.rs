@@ -15,7 +15,7 @@ use super::{Admission, Refusal, Stopped, Subject};
 use crate::groups::{self, Arrival, Overdraft, RouteMemo, Ticket, Why};
 use crate::rules::Memo;
 use crate::sql::Priority;
-use crate::workload::Client;
+use crate::workload::{Client, Syntax};
 
 /// A packet of statements, and the state of the session that sent it.
 pub struct Ask<'a> {
@@ -257,8 +257,14 @@ impl Gate {
     }
 
     /// The server has stopped. With `keep_slot` the session holds locks, and keeps its slot for its
-    /// next statement. Says if the proxy had asked for a cancel.
-    pub fn finish(&mut self, now: Instant, marks: &[Mark], keep_slot: bool) -> Option<Stopped> {
+    /// next statement. `last` is of the last statement that started. Says if the proxy had asked for a cancel.
+    pub fn finish(
+        &mut self,
+        now: Instant,
+        marks: &[Mark],
+        last: Syntax,
+        keep_slot: bool,
+    ) -> Option<Stopped> {
         let admission = &self.admission;
         let mut guard = self.seat.state.lock();
         let state = &mut *guard;
@@ -275,7 +281,7 @@ impl Gate {
                     .learn(&live, &mut state.parts, marks.len(), &mut self.streak);
                 admission
                     .journal
-                    .ran(&admission.patterns, &live, &state.parts, marks, end);
+                    .ran(&admission.patterns, &live, &state.parts, marks, end, last);
             }
             let usage = live.meter.take_usage();
             match (live.ticket, live.terms.route) {
@@ -310,7 +316,7 @@ impl Gate {
 
     /// The session's locks are gone by other means than a statement.
     pub fn give_back_slot(&mut self) {
-        self.finish(Instant::now(), &[], false);
+        self.finish(Instant::now(), &[], Syntax::Unknown, false);
     }
 
     pub fn is_closing(&self) -> bool {

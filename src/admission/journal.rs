@@ -10,7 +10,7 @@ use super::{Mark, Refusal};
 use crate::groups::Route;
 use crate::rules::{Action, Verdict};
 use crate::telemetry::{Event, EventKind, Telemetry};
-use crate::workload::{Client, Pattern, Patterns, Run};
+use crate::workload::{Client, Pattern, Patterns, Run, Syntax};
 
 /// A rule that sorts all traffic fires on every statement. Its hits are all counted, but only this
 /// many such firings a second become events. LOG is not held to this.
@@ -123,7 +123,15 @@ impl Journal {
 
     /// `marks` and `end` divide the packet's time and rows among its statements. Those after an
     /// error never started, and do not count.
-    pub fn ran(&self, patterns: &Patterns, live: &Live, parts: &[Part], marks: &[Mark], end: Mark) {
+    pub fn ran(
+        &self,
+        patterns: &Patterns,
+        live: &Live,
+        parts: &[Part],
+        marks: &[Mark],
+        end: Mark,
+        last: Syntax,
+    ) {
         let start = Mark {
             at: live.started.unwrap_or(end.at),
             rows: 0,
@@ -141,6 +149,11 @@ impl Journal {
                 peak_memory: live.meter.peak_memory,
                 rows: to.rows.saturating_sub(from.rows),
                 killed: live.stop.is_some() && part.ordinal == marks.len(),
+                syntax: if part.ordinal == marks.len() {
+                    last
+                } else {
+                    Syntax::Accepted
+                },
             };
             patterns.record(&part.text.pattern, end.at, &live.client, run);
         }

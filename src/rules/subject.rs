@@ -129,8 +129,11 @@ impl<'a> Subject<'a> {
                     text.strip_prefix('.').unwrap_or(&text),
                 ));
             }
-            texts.len() == SHOWN
+            texts.len() > SHOWN
         });
+        if let Some(beyond) = texts.get_mut(SHOWN) {
+            *beyond = "…".into();
+        }
         if texts.is_empty() {
             "empty".into()
         } else {

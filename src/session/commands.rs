@@ -86,8 +86,8 @@ impl Session {
     pub(super) async fn pass(&mut self, request: &Request, shape: Shape) -> Result<Ending, Fault> {
         self.forward(request).await?;
         let end = self.relay(shape).await?;
-        if let Ending::Ok(status) = end.ending {
-            self.state.see(status);
+        if !end.ending.is_error() {
+            self.state.conclude(end.ending);
         }
         self.send_rest(end.length).await?;
         Ok(end.ending)

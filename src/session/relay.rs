@@ -194,6 +194,6 @@ impl Session {
                 break;
             }
         }
-        self.gate.finish(Instant::now(), &[], false);
+        self.gate.give_back_slot();
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::login::Origin;
 use crate::backend::ServerFacts;
-use crate::sql::{Change, Dialect, Effect, Flavor, Priority, Shape, TableLock};
+use crate::sql::{Change, Dialect, Effect, Flavor, ModeFlags, Priority, Shape, TableLock};
 use crate::wire::{Ending, Status};
 use crate::workload::Client;
 
@@ -33,6 +33,7 @@ pub struct State {
     pub login_collation: u16,
     server_collation: u16,
     locks: Locks,
+    mode_flags: ModeFlags,
 }
 
 #[derive(Default)]
@@ -66,6 +67,7 @@ impl State {
             login_collation: server_collation,
             server_collation,
             locks: Locks::default(),
+            mode_flags: ModeFlags::default(),
         }
     }
 
@@ -73,6 +75,7 @@ impl State {
     pub fn reset(&mut self, server: Option<Arc<ServerFacts>>) {
         self.priority = Priority::default();
         self.locks = Locks::default();
+        self.mode_flags = ModeFlags::default();
         self.status.remove(Status::IN_TRANSACTION);
         self.dialect
             .set_sql_mode(server.as_ref().map_or("", |server| &server.sql_mode));
@@ -114,16 +117,16 @@ impl State {
         let Some(status) = status else { return };
         self.status = status.lasting();
         self.locks.rows &= self.in_transaction();
-        self.dialect
-            .set_no_backslash_escapes(status.contains(Status::NO_BACKSLASH_ESCAPES));
-        if self.dialect.flavor() == Flavor::MariaDb {
-            self.dialect
-                .set_ansi_quotes(status.contains(Status::ANSI_QUOTES));
-        }
+        self.mode_flags.see(
+            &mut self.dialect,
+            status.contains(Status::NO_BACKSLASH_ESCAPES),
+            status.contains(Status::ANSI_QUOTES),
+        );
     }
 
     /// For each statement that was started.
-    pub fn note_locks(&mut self, shape: &Shape) {
+    pub fn note_start(&mut self, shape: &Shape) {
+        self.mode_flags.start(shape);
         self.locks.rows |= shape.takes_locks;
     }
 
@@ -131,6 +134,7 @@ impl State {
     /// set across BEGIN and COMMIT AND CHAIN.
     pub fn follow(&mut self, effect: &Effect) {
         self.dialect.follow(effect);
+        self.mode_flags.follow(effect);
         let locks = &mut self.locks;
         match effect {
             Effect::Use(database) => self.database.clone_from(database),
@@ -174,5 +178,7 @@ impl State {
                 self.locks.rows &= self.in_transaction();
             }
         }
+        self.mode_flags
+            .settle(&mut self.dialect, !ending.is_error());
     }
 }

@@ -13,6 +13,7 @@ use crate::sql::Effect;
 use crate::wire::answer::{Answer, Encoding};
 use crate::wire::frame::Head;
 use crate::wire::{Ending, Shape, StatementId};
+use crate::workload::Syntax;
 
 /// What a query or an execute turns out to be.
 pub enum Loaded {
@@ -116,7 +117,12 @@ impl Session {
         let stopped = without_stalling(admission::weight(&self.subjects), || {
             victims.dequeue(self.note_effects(&end));
             self.subjects.clear();
-            self.gate.finish(now, &end.marks, self.state.holds_locks())
+            let syntax = match end.ending {
+                Ending::Error { code } => Syntax::after_error(code),
+                _ => Syntax::Accepted,
+            };
+            self.gate
+                .finish(now, &end.marks, syntax, self.state.holds_locks())
         });
         match stopped {
             Some(stopped) => Box::pin(self.end_stopped(&stopped, &end)).await,
@@ -142,7 +148,7 @@ impl Session {
             .take_while(|subject| subject.ordinal <= succeeded)
         {
             // A statement that failed may have taken locks all the same.
-            self.state.note_locks(subject.pattern.shape());
+            self.state.note_start(subject.pattern.shape());
             self.reader.follow(subject, subject.ordinal < succeeded);
             if subject.ordinal < succeeded && subject.effect != Effect::None {
                 self.state.follow(&subject.effect);

@@ -18,6 +18,8 @@ pub struct Dialect {
     charset: Option<Charset>,
     ansi_quotes: Option<bool>,
     no_backslash_escapes: Option<bool>,
+    /// The reading to try first, where something is unknown.
+    pub(super) likeliest: Quoting,
 }
 
 /// One definite way to tell where strings and names end.
@@ -26,6 +28,8 @@ pub(super) struct Quoting {
     pub charset: Charset,
     pub ansi_quotes: bool,
     pub no_backslash_escapes: bool,
+    /// A Galera node executes `/*!99997 … */` while `wsrep_on` is set, which no greeting tells.
+    pub is_galera: bool,
 }
 
 impl Default for Dialect {
@@ -36,6 +40,7 @@ impl Default for Dialect {
             charset: Some(Charset::default()),
             ansi_quotes: Some(false),
             no_backslash_escapes: Some(false),
+            likeliest: Quoting::default(),
         }
     }
 }
@@ -81,13 +86,35 @@ impl Dialect {
         self.set_no_backslash_escapes(quoting.no_backslash_escapes);
     }
 
-    /// Only MariaDB reports this in its status flags.
     pub fn set_ansi_quotes(&mut self, on: bool) {
         self.ansi_quotes = Some(on);
     }
 
     pub fn set_no_backslash_escapes(&mut self, on: bool) {
         self.no_backslash_escapes = Some(on);
+    }
+
+    /// Takes the mode from the status flags. Only MariaDB has one for `ANSI_QUOTES`.
+    pub(super) fn believe(&mut self, [no_backslash_escapes, ansi_quotes]: [bool; 2]) {
+        self.likeliest = Quoting::default();
+        self.set_no_backslash_escapes(no_backslash_escapes);
+        if self.flavor == Flavor::MariaDb {
+            self.set_ansi_quotes(ansi_quotes);
+        }
+    }
+
+    /// For flags that may or may not be stale: each makes its mode unknown, unless it has agreed
+    /// with it throughout.
+    pub(super) fn suspect(&mut self, flags: [bool; 2], changed: [bool; 2]) {
+        if changed[0] || self.no_backslash_escapes != Some(flags[0]) {
+            (
+                self.no_backslash_escapes,
+                self.likeliest.no_backslash_escapes,
+            ) = (None, flags[0]);
+        }
+        if self.flavor == Flavor::MariaDb && (changed[1] || self.ansi_quotes != Some(flags[1])) {
+            (self.ansi_quotes, self.likeliest.ansi_quotes) = (None, flags[1]);
+        }
     }
 
     pub(super) fn is_known(self) -> bool {
@@ -112,6 +139,7 @@ impl Dialect {
             no_backslash_escapes: self
                 .no_backslash_escapes
                 .unwrap_or(guess.no_backslash_escapes),
+            is_galera: guess.is_galera,
         }
     }
 

@@ -8,6 +8,7 @@ mod annotations;
 mod charset;
 mod dialect;
 mod lexer;
+mod mode_flags;
 mod passwords;
 mod pattern;
 mod priority;
@@ -20,10 +21,12 @@ mod tests;
 pub use annotations::tags;
 pub use charset::Charset;
 pub use dialect::{Dialect, Flavor};
+pub use mode_flags::ModeFlags;
 pub use passwords::mask_passwords;
+pub use pattern::without_names;
 pub use priority::{BadPriority, Priority};
 pub use scan::Batch;
-pub use shape::{Class, Kind, QueryType, Shape, TableName};
+pub use shape::{Class, Kind, QueryType, Shape, TableName, is_valid_syntax};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
 
 /// Looks a name up in a vocabulary, in any letter case.

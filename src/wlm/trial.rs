@@ -129,10 +129,14 @@ fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) ->
             format!("runs at once, since wlm is paused; else refused: {refusal}")
         }
     };
+    let tables = pattern.shape().tables.iter().map(ToString::to_string);
+    let tables: Vec<_> = tables.collect();
     let mut rows = vec![
-        row!["pattern", &*pattern.text()],
+        row!["pattern", &*pattern.text_with_names()],
         row!["pattern_hash", pattern.hash().0],
         row!["class", class],
+        row!["kind", pattern.shape().kind.name()],
+        row!["tables", tables.join(", ")],
         row![
             "resource_group",
             route.as_ref().map(|route| &**route.name())

@@ -9,6 +9,7 @@ use super::Client;
 use super::histogram::{Histogram, Stat};
 use super::ledger::Minute;
 use super::senders::Senders;
+use super::syntax::Syntax;
 use crate::notation::micros;
 
 const MINUTES_A_DAY: Minute = 24 * 60;
@@ -32,6 +33,7 @@ pub struct Run {
     pub peak_memory: Option<u64>,
     pub rows: u64,
     pub killed: bool,
+    pub syntax: Syntax,
 }
 
 /// A pattern's totals.

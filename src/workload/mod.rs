@@ -13,6 +13,7 @@ mod ledger;
 mod pace;
 mod pattern;
 mod senders;
+mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -22,4 +23,5 @@ pub use histogram::Stat;
 pub use history::{Measure, Run, Summary};
 pub use pace::Pace;
 pub use pattern::{Pattern, Record};
+pub use syntax::Syntax;
 pub use table::{Patterns, Prehashed};

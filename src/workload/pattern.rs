@@ -9,8 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::history::History;
 use super::ledger::{Ledger, allocated};
-use super::{Client, Measure, Pace, Run, Stat, Summary};
-use crate::sql::{PatternHash, Shape, TableName};
+use super::{Client, Measure, Pace, Run, Stat, Summary, Syntax};
+use crate::sql::{self, PatternHash, Shape, TableName};
 
 /// How much of a pattern's text is kept.
 const TEXT_LIMIT: usize = 4096;
@@ -30,13 +30,26 @@ pub struct Pattern {
     note: AtomicU64,
     is_retired: AtomicBool,
     pace: Mutex<Pace>,
-    state: Mutex<State>,
+    state: Mutex<PatternState>,
     ledger: Arc<Ledger>,
 }
 
+/// What is known of a pattern's syntax. Its names are shown and saved only if that is valid.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Validity {
+    #[default]
+    Unchecked,
+    /// The server has not said, and this is sqlparser's word.
+    Parses(bool),
+    /// The server has accepted a statement of this pattern. Nothing takes that back.
+    Accepted,
+    Rejected,
+}
+
 #[derive(Default)]
-struct State {
+struct PatternState {
     history: History,
+    validity: Validity,
     is_unsaved: bool,
     /// It has left eviction's line.
     is_known: bool,
@@ -67,10 +80,36 @@ impl Pattern {
         &self.database
     }
 
-    /// For display: a long text is cut, and ends in `…`.
+    /// For display. It has no names until its syntax is known to be valid. A long text is cut,
+    /// and ends in `…`.
     pub fn text(&self) -> Cow<'_, str> {
-        let text = String::from_utf8_lossy(&self.text);
+        if self.is_valid() {
+            self.text_with_names()
+        } else {
+            self.marked_if_cut(sql::without_names(&self.text).into())
+        }
+    }
+
+    /// Only for the client that has just sent the statement.
+    pub fn text_with_names(&self) -> Cow<'_, str> {
+        self.marked_if_cut(String::from_utf8_lossy(&self.text))
+    }
+
+    fn marked_if_cut<'a>(&self, text: Cow<'a, str>) -> Cow<'a, str> {
         if self.is_cut { text + "…" } else { text }
+    }
+
+    fn is_valid(&self) -> bool {
+        if self.state.lock().validity == Validity::Unchecked {
+            // Statements wait for the lock, so it is not held while parsing.
+            let parses = !self.is_cut && sql::is_valid_syntax(&self.text);
+            let validity = &mut self.state.lock().validity;
+            if *validity == Validity::Unchecked {
+                *validity = Validity::Parses(parses);
+            }
+        }
+        let validity = self.state.lock().validity;
+        matches!(validity, Validity::Accepted | Validity::Parses(true))
     }
 
     pub fn is_cut(&self) -> bool {
@@ -99,12 +138,17 @@ impl Pattern {
     }
 
     pub fn record(&self, now: Instant, client: &Arc<Client>, run: Run) {
-        self.change(now, |history| history.record(client, run));
+        self.change(now, |state| {
+            state.history.record(client, run);
+            if run.syntax == Syntax::Accepted {
+                state.validity = Validity::Accepted;
+            }
+        });
     }
 
     /// For a statement that never started. It is not a run.
     pub fn record_refusal(&self, now: Instant, client: &Arc<Client>) {
-        self.change(now, |history| history.record_refusal(client));
+        self.change(now, |state| state.history.record_refusal(client));
     }
 
     /// `None` until the measure has been seen once. Times are in microseconds.
@@ -163,16 +207,42 @@ impl Pattern {
         }
         let mut pattern = Self::new(ledger, &record.database, record.hash, &record.text);
         pattern.is_cut |= record.is_cut;
-        pattern.with_state(|state| state.history = history);
+        pattern.with_state(|state| {
+            state.validity = if history.count() > 0 {
+                Validity::Accepted
+            } else {
+                Validity::Parses(true)
+            };
+            state.history = history;
+        });
         Some(pattern)
+    }
+
+    /// Takes in a syntax error, and says whether it stands: other values may have been valid in
+    /// the same pattern.
+    pub(super) fn reject(&self) -> bool {
+        self.with_state(|state| {
+            if state.validity != Validity::Accepted {
+                (state.validity, state.history) = (Validity::Rejected, History::default());
+            }
+            state.validity == Validity::Rejected
+        })
+    }
+
+    pub(super) fn is_rejected(&self) -> bool {
+        self.state.lock().validity == Validity::Rejected
     }
 
     pub(super) fn mark_unsaved(&self) {
         self.state.lock().is_unsaved = true;
     }
 
-    /// The record, if the history has changed since the last call.
+    /// The record, if the history has changed since the last call and the names may be kept.
     pub(super) fn take_unsaved(&self) -> Option<Record> {
+        let is_unsaved = self.state.lock().is_unsaved;
+        if !is_unsaved || !self.is_valid() {
+            return None;
+        }
         // Encoding is slow next to copying, and statements wait for this lock.
         let history = {
             let mut state = self.state.lock();
@@ -224,7 +294,7 @@ impl Pattern {
 
     pub(super) fn reset(&self, now: Instant) {
         *self.pace() = Pace::default();
-        self.change(now, |history| *history = History::default());
+        self.change(now, |state| state.history = History::default());
     }
 
     pub(super) fn retire(&self) {
@@ -245,17 +315,17 @@ impl Pattern {
         self.with_state(|state| state.fixed_bytes += bytes);
     }
 
-    fn change(&self, now: Instant, change: impl FnOnce(&mut History)) {
+    fn change(&self, now: Instant, change: impl FnOnce(&mut PatternState)) {
         let minute = self.ledger.minute(now);
         self.with_state(|state| {
             state.history.age(minute);
-            change(&mut state.history);
+            change(state);
             state.is_unsaved = true;
         });
     }
 
     /// Every change goes through here, so that the ledger follows it.
-    fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn with_state<T>(&self, change: impl FnOnce(&mut PatternState) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
         let bytes = match self.is_retired() {

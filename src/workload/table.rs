@@ -10,8 +10,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::eviction::Eviction;
 use super::ledger::Ledger;
-use super::{Client, Pattern, Record, Run};
-use crate::sql::PatternHash;
+use super::{Client, Pattern, Record, Run, Syntax};
+use crate::sql::{self, PatternHash};
 
 /// Many, so that a shard which doubles holds its readers up for microseconds only.
 const SHARDS: usize = 256;
@@ -65,8 +65,12 @@ impl Patterns {
         pattern
     }
 
-    /// A pattern that was dropped in the course of a long run comes back with it.
+    /// A pattern that was dropped in the course of a long run comes back with it. A syntax error
+    /// counts under a pattern without names.
     pub fn record(&self, pattern: &Pattern, now: Instant, client: &Arc<Client>, run: Run) {
+        if run.syntax == Syntax::Rejected && pattern.reject() {
+            return self.record_without_names(pattern, now, client, run);
+        }
         if pattern.is_retired() && !pattern.is_cut() && run.executed >= LONG_RUN {
             let again = self.get(pattern.database(), pattern.hash(), pattern.bytes());
             return again.record(now, client, run);
@@ -74,8 +78,19 @@ impl Patterns {
         pattern.record(now, client, run);
     }
 
+    #[cold]
+    fn record_without_names(&self, of: &Pattern, now: Instant, client: &Arc<Client>, run: Run) {
+        let text = sql::without_names(of.bytes()).into_bytes();
+        let pattern = self.get(of.database(), PatternHash::of(&text), &text);
+        // It has nothing left to hide.
+        let syntax = Syntax::Accepted;
+        pattern.record(now, client, Run { syntax, ..run });
+    }
+
+    /// A pattern that the server has rejected does not count.
     pub fn contains(&self, database: &str, hash: PatternHash) -> bool {
-        self.map.contains_key(&self.key(database, hash))
+        let found = self.map.get(&self.key(database, hash));
+        found.is_some_and(|pattern| !pattern.is_rejected())
     }
 
     /// In no order. Patterns that have no history are among them.

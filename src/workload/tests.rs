@@ -283,3 +283,38 @@ fn a_damaged_record_is_left_out() {
         ));
     }
 }
+
+#[test]
+fn names_are_shown_and_saved_only_while_the_syntax_is_taken_for_valid() {
+    let (patterns, ann, now) = (Patterns::new(MIB), client("ann", 1), Instant::now());
+    let get = |text: &str| patterns.get("shop", PatternHash::of(text.as_bytes()), text.as_bytes());
+    let answer = |pattern: &Pattern, syntax| {
+        patterns.record(pattern, now, &ann, Run { syntax, ..run(1) });
+    };
+    let saved = || {
+        Vec::from_iter(
+            patterns
+                .unsaved()
+                .map(|it| String::from_utf8(it.text).unwrap()),
+        )
+    };
+
+    let unparsed = get("SELECT a FROM t LOCK IN SHARE MODE");
+    unparsed.record_refusal(now, &ann);
+    answer(&unparsed, Syntax::Unknown);
+    assert_eq!(unparsed.text(), "SELECT _ FROM _ LOCK IN _ _");
+    assert!(saved().is_empty());
+    answer(&unparsed, Syntax::Accepted);
+    answer(&unparsed, Syntax::Rejected);
+    assert_eq!(saved(), [unparsed.text_with_names()]);
+    assert_eq!(unparsed.count(), 3);
+
+    let parsed = get("SELECT a FROM t WHERE b ILIKE ?");
+    parsed.record_refusal(now, &ann);
+    assert_eq!(saved(), [parsed.text_with_names()]);
+    answer(&parsed, Syntax::Rejected);
+    assert_eq!(parsed.text(), "SELECT _ FROM _ WHERE _ _ ?");
+    assert!(!patterns.contains("shop", parsed.hash()));
+    assert_eq!(saved(), [parsed.text()]);
+    assert_eq!((parsed.count(), get(&parsed.text()).count()), (0, 1));
+}

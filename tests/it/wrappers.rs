@@ -197,6 +197,86 @@ async fn no_sql_mode_hides_a_statement(db: Db) {
     }
 }
 
+async fn a_mode_that_the_server_restores_is_not_taken_for_the_sessions(db: Db) {
+    const ESCAPED: &str = r"DO '\''; DELETE FROM % -- '";
+    const UNESCAPED: &str = r"DO '\'; DELETE FROM % -- '";
+    let is_mariadb = db.flavor == Flavor::MariaDb;
+    let guarded = Guarded::against_deletes(db).await;
+    let cases = [
+        ("", "NO_BACKSLASH_ESCAPES", ESCAPED, UNESCAPED),
+        ("NO_BACKSLASH_ESCAPES", "", UNESCAPED, ESCAPED),
+        (
+            "",
+            "ANSI_QUOTES",
+            r#"DO "\""; DELETE FROM % -- ""#,
+            r#"SELECT 1 "\"; DELETE FROM % -- ""#,
+        ),
+        (
+            "ANSI_QUOTES",
+            "",
+            r#"DELETE FROM "%""#,
+            r#"DO "\""; DELETE FROM % -- ""#,
+        ),
+    ];
+    for (n, (outer, inner, deletes, harmless)) in cases.into_iter().enumerate() {
+        let set = format!("SET sql_mode = '{inner}'");
+        let routines = format!(
+            "CREATE PROCEDURE p{n}() {set};
+             CREATE PROCEDURE failing{n}() BEGIN {set}; SIGNAL SQLSTATE '45000'; END;
+             CREATE FUNCTION f{n}() RETURNS INT NO SQL BEGIN {set}; RETURN 1; END;
+             CREATE TABLE t{n} (a INT);
+             CREATE TRIGGER g{n} BEFORE INSERT ON t{n} FOR EACH ROW {set}"
+        );
+        guarded.db.run(&routines).await;
+        let own = format!("SET @m = '{outer}'; SET sql_mode = '{outer}'");
+        let mut ways = vec![
+            format!("CALL p{n}()"),
+            format!("CALL failing{n}()"),
+            format!("SELECT f{n}()"),
+            format!("INSERT INTO t{n} VALUES (1)"),
+            format!("SELECT /*+ SET_VAR(sql_mode = '{inner}') */ 1"),
+        ];
+        if is_mariadb {
+            ways.push(format!("BEGIN NOT ATOMIC {set}; END"));
+            ways.push(format!("SET STATEMENT sql_mode = '{inner}' FOR DO 1"));
+            ways.push(format!("SET STATEMENT sql_mode = '{inner}' FOR {set}"));
+        }
+        let certain = ways.len();
+        ways.push(format!("SET sql_mode = @m; CALL p{n}()"));
+        ways.push(format!(
+            "SET @s = 'CALL p{n}()'; PREPARE s FROM @s; EXECUTE s"
+        ));
+        for (index, way) in ways.iter().enumerate() {
+            for between in [None, Some("DO 1")] {
+                let mut raw = guarded.login().at(&guarded.proxy).await;
+                for sql in [&own, way].into_iter().map(String::as_str).chain(between) {
+                    raw.query(sql).await;
+                }
+                let mut is_refused = async |sql: &str| {
+                    let reply = raw.query(sql.replace('%', "guarded")).await;
+                    reply
+                        .iter()
+                        .any(|it| it.is_error() && it.error().code == KILLED)
+                };
+                assert!(is_refused(deletes).await, "{own} | {way} | {deletes}");
+                if index < certain {
+                    assert!(!is_refused(harmless).await, "{own} | {way} | {harmless}");
+                }
+            }
+        }
+    }
+    assert_eq!(guarded.db.value("SELECT COUNT(*) FROM guarded").await, "1");
+
+    let unseen = b"SET @s = 'SET sql_mode = NO_BACKSLASH_ESCAPES'; PREPARE s FROM @s; EXECUTE s";
+    guarded.sees_delete(&[unseen, UNESCAPED.as_bytes()]).await;
+    guarded
+        .sees_delete(&[b"DO 1", b"CALL p0()", unseen, UNESCAPED.as_bytes()])
+        .await;
+    guarded
+        .sees_delete(&[b"CALL p0()", ESCAPED.as_bytes()])
+        .await;
+}
+
 async fn a_table_rule_holds_on_every_kind_of_statement(db: Db) {
     let analyze = match db.flavor {
         Flavor::MySql => "EXPLAIN ANALYZE SELECT * FROM %",
@@ -266,6 +346,7 @@ on_each_server!(
     a_table_is_resolved_in_the_database_that_the_server_uses,
     no_character_set_hides_a_statement,
     no_sql_mode_hides_a_statement,
+    a_mode_that_the_server_restores_is_not_taken_for_the_sessions,
     a_table_rule_holds_on_every_kind_of_statement,
     what_only_looks_like_a_guarded_statement_runs,
     one_refusal_refuses_a_whole_packet,

@@ -5,6 +5,9 @@ use memchr::{memchr, memchr_iter, memmem};
 use super::Lexer;
 use crate::sql::{Flavor, annotations};
 
+/// Marks the statement of a consistency check.
+const GALERA_VERSION: u32 = 99997;
+
 impl Lexer<'_> {
     /// Only a line feed ends a line; a carriage return does not.
     pub(super) fn line_end(&self, start: usize) -> usize {
@@ -29,13 +32,17 @@ impl Lexer<'_> {
         let version = digits
             .iter()
             .fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+        let code = marker_end + digits.len();
         // MariaDB passes over what is meant for MySQL 5.7 and later.
         let foreign =
             self.flavor == Flavor::MariaDb && !for_mariadb && (50700..=99999).contains(&version);
-        if version > self.version || foreign {
+        let is_skipped = version > self.version || foreign;
+        let is_for_galera = is_skipped && version == GALERA_VERSION;
+        self.met_galera_comment |= is_for_galera;
+        if is_skipped && !(is_for_galera && self.quoting.is_galera) {
             return Some(self.comment_end(marker_end, true));
         }
-        self.at = marker_end + digits.len();
+        self.at = code;
         self.in_code_comment = true;
         None
     }

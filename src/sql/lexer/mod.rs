@@ -71,6 +71,8 @@ pub struct Lexer<'a> {
     pub priority: Option<Priority>,
     /// A quote or a comment was never closed, so the server will refuse the statement.
     pub malformed: bool,
+    /// It has passed a comment that only a Galera node executes.
+    pub met_galera_comment: bool,
 }
 
 const WORD_BYTES: [bool; 256] = {
@@ -88,18 +90,19 @@ pub fn is_ascii_word_byte(byte: u8) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    /// Takes the server's defaults for whatever the dialect does not know.
+    /// Takes the likeliest reading of whatever the dialect does not know.
     pub fn new(text: &'a [u8], dialect: Dialect) -> Self {
         Self {
             text,
             at: 0,
             flavor: dialect.flavor(),
             version: dialect.version,
-            quoting: dialect.assuming(Quoting::default()),
+            quoting: dialect.assuming(dialect.likeliest),
             in_code_comment: false,
             after_dot: usize::MAX,
             priority: None,
             malformed: false,
+            met_galera_comment: false,
         }
     }
 

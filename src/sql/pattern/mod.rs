@@ -46,6 +46,30 @@ pub fn drop_names(out: &mut Vec<u8>, start: usize) {
     out.extend_from_slice(&pattern.as_bytes()[copied..]);
 }
 
+/// The pattern with `_` for every name, even a table's, and for every keyword that could be one.
+/// It is for text that may be no SQL at all, where any word may be a part of a value.
+pub fn without_names(pattern: &[u8]) -> String {
+    let pattern = String::from_utf8_lossy(pattern);
+    let mut words = Words::new(&pattern);
+    let (mut out, mut copied) = (String::new(), 0);
+    while let Some(word) = words.next() {
+        let at = words.position() - word.len();
+        let is_verb = at == 0 && is_keyword(word);
+        // Reading a pattern back skips what looks like a comment, so the gap is not copied.
+        out += if at > copied { " " } else { "" };
+        out += match word.as_bytes() {
+            [b'@', _, ..] => "@_",
+            _ if is_verb => word,
+            _ if is_name(word) => "_",
+            [b'?'] | [b'A'..=b'Z', ..] => word,
+            marks if marks.len() <= 3 && marks.iter().all(u8::is_ascii_punctuation) => word,
+            _ => "_",
+        };
+        copied = words.position();
+    }
+    out
+}
+
 /// Removes the parentheses that enclose the whole of the pattern at `out[start..]`.
 pub fn drop_outer_parentheses(out: &mut Vec<u8>, start: usize) {
     let pattern = &out[start..];

@@ -21,6 +21,7 @@ pub struct Batch {
     patterns: Vec<u8>,
     lists: Lists,
     overfull: bool,
+    met_galera_comment: bool,
 }
 
 impl Batch {
@@ -30,7 +31,7 @@ impl Batch {
     /// Replaces the contents by the statements of `sql`. Text that is empty, or only comments,
     /// has none.
     pub fn scan(&mut self, sql: &[u8], dialect: Dialect) {
-        let in_doubt = self.read(sql, dialect, Quoting::default(), false);
+        let in_doubt = self.read(sql, dialect, dialect.likeliest, false);
         if in_doubt && !self.overfull {
             readings::add_others(self, sql, dialect);
         }
@@ -40,7 +41,7 @@ impl Batch {
     fn read(&mut self, sql: &[u8], dialect: Dialect, guess: Quoting, valid_only: bool) -> bool {
         self.statements.clear();
         self.patterns.clear();
-        self.overfull = false;
+        (self.overfull, self.met_galera_comment) = (false, false);
         Reader::new(self, dialect, guess, valid_only).read_all(sql)
     }
 

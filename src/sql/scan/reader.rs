@@ -60,7 +60,8 @@ impl<'b> Reader<'b> {
                 self.dialect.follow(&statement.effect);
             }
         }
-        self.in_doubt
+        self.batch.met_galera_comment |= lexer.met_galera_comment;
+        self.in_doubt || self.batch.met_galera_comment
     }
 
     /// Reads one statement with its `;`, and returns where that stands.
@@ -87,10 +88,14 @@ impl<'b> Reader<'b> {
             return self.wlm(lexer);
         }
         let mut string_dialect = self.dialect;
+        let mut restores_mode = false;
         while let Some(wrapper) = wrappers::unwrap(first, lexer) {
             match wrapper {
                 Wrapper::Analyze => {}
                 Wrapper::SetStatement { assignments, end } => {
+                    let mut tokens = assignments.clone().take_while(|token| token.start < end);
+                    restores_mode |=
+                        tokens.any(|token| lexer.value(token).eq_ignore_ascii_case(b"sql_mode"));
                     self.computed(first, assignments, end);
                     string_dialect = self.dialect.forgotten();
                 }
@@ -105,11 +110,14 @@ impl<'b> Reader<'b> {
         }
 
         let block_end = self.block_end(first, lexer);
-        let effect = if block_end.is_some() {
+        let mut effect = if block_end.is_some() {
             Effect::None
         } else {
             effects::of(first, lexer.clone())
         };
+        if restores_mode && let Effect::Set(change) = &mut effect {
+            (change.ansi_quotes, change.no_backslash_escapes) = Default::default();
+        }
         if first.keyword() == "EXECUTE" {
             // It may run a SET.
             self.dialect = self.dialect.forgotten();
@@ -201,6 +209,7 @@ impl<'b> Reader<'b> {
         self.in_string = false;
         self.dialect = dialect;
         outer.priority = lexer.priority.or(outer.priority);
+        outer.met_galera_comment |= lexer.met_galera_comment;
         outer.malformed |= lexer.malformed && self.valid_only;
     }
 

@@ -19,7 +19,7 @@ pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
     let mut shapes: Option<HashSet<Shape>> = None;
     // A statement that every reading finds is in no doubt, whatever stands beside it.
     let mut agreed = vec![true; read];
-    for guess in guesses(sql, !batch.patterns.is_ascii(), dialect, read > 1) {
+    for guess in guesses(sql, batch, dialect) {
         other.read(sql, dialect, guess, true);
         batch.overfull |= other.overfull;
         let found: HashSet<_> = other
@@ -56,13 +56,12 @@ pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
     }
 }
 
-/// The guesses, other than the default, under which this text could read differently.
-fn guesses(
-    sql: &[u8],
-    has_foreign_names: bool,
-    dialect: Dialect,
-    is_several: bool,
-) -> Vec<Quoting> {
+/// The guesses, other than the likeliest, under which this text could read differently.
+fn guesses(sql: &[u8], first_reading: &Batch, dialect: Dialect) -> Vec<Quoting> {
+    let has_foreign_names = !first_reading.patterns.is_ascii();
+    let is_several = first_reading.statements.len() > 1;
+    let has_galera_comment =
+        first_reading.met_galera_comment || memchr::memmem::find(sql, b"!99997").is_some();
     let holds = |byte| memchr::memchr(byte, sql).is_some();
     let either = |matters: bool| [false, true].into_iter().take(1 + usize::from(matters));
     let ends_pair =
@@ -77,17 +76,20 @@ fn guesses(
     } else {
         dialect
     };
-    let mut readings = vec![dialect.assuming(Quoting::default())];
+    let mut readings = vec![dialect.assuming(dialect.likeliest)];
     for charset in charsets {
         for ansi_quotes in either(has_quotes) {
             for no_backslash_escapes in either(has_backslashes) {
-                let reading = dialect.assuming(Quoting {
-                    charset,
-                    ansi_quotes,
-                    no_backslash_escapes,
-                });
-                if !readings.contains(&reading) {
-                    readings.push(reading);
+                for is_galera in either(has_galera_comment) {
+                    let reading = dialect.assuming(Quoting {
+                        charset,
+                        ansi_quotes,
+                        no_backslash_escapes,
+                        is_galera,
+                    });
+                    if !readings.contains(&reading) {
+                        readings.push(reading);
+                    }
                 }
             }
         }

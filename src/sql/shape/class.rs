@@ -1,18 +1,13 @@
 //! Tells the statements that cannot be heavy from work. Only what is listed here is spared.
 
-use super::Class;
+use super::{Class, functions};
 use crate::sql::pattern::{Words, is_name};
 
-/// Built-ins that neither wait, nor loop, nor run anything.
-const CHEAP_FUNCTIONS: &str = "BINARY CAST CHAR CHARSET COALESCE COERCIBILITY COLLATION CONCAT CONCAT_WS \
-    CONNECTION_ID CONVERT CONVERT_TZ CURDATE CURRENT_DATE CURRENT_ROLE CURRENT_TIME CURRENT_TIMESTAMP \
-    CURRENT_USER CURTIME DATABASE DECIMAL FOUND_ROWS IF IFNULL ISNULL LAST_INSERT_ID LENGTH LOWER NOW \
-    NULLIF RELEASE_ALL_LOCKS RELEASE_LOCK REPLACE ROW_COUNT SCHEMA SESSION_USER SYSDATE SYSTEM_USER \
-    TIMEDIFF TIMESTAMPDIFF TIME_TO_SEC UNIX_TIMESTAMP UPPER USER UTC_DATE UTC_TIME UTC_TIMESTAMP UUID VERSION";
-
-/// The other reserved words of cheap expressions.
-const CHEAP_WORDS: &str = "ALL AND AS BETWEEN CASE CHARACTER COLLATE DEFAULT DIV DUAL ELSE FALSE IN INTEGER \
-    INTERVAL IS LIMIT MOD NOT NULL ON OR READ SELECT SET THEN TRUE UNION UNSIGNED USING WHEN WHERE WRITE XOR";
+/// The reserved words of cheap expressions, apart from the names of functions.
+const CHEAP_WORDS: &str = "ALL AND AS BETWEEN BOTH CASE CHARACTER COLLATE DAY_HOUR DAY_MICROSECOND \
+    DAY_MINUTE DAY_SECOND DECIMAL DEFAULT DIV DOUBLE DUAL ELSE FALSE FLOAT HOUR_MICROSECOND HOUR_MINUTE \
+    HOUR_SECOND IN INT INTEGER INTERVAL IS LEADING LIMIT MINUTE_MICROSECOND MINUTE_SECOND MOD NOT NULL ON OR \
+    READ SECOND_MICROSECOND SELECT SET THEN TRAILING TRUE UNION UNSIGNED USING WHEN WHERE WRITE XOR YEAR_MONTH";
 
 pub fn of(words: Words) -> Class {
     let if_cheap = |class, head: usize| {
@@ -46,7 +41,7 @@ pub fn of(words: Words) -> Class {
         ["SET", ..] if sets_only_the_session(words.clone()) => if_cheap(Class::Control, 1),
         // The arguments of an EXECUTE.
         ["USING", ..] => if_cheap(Class::Control, 1),
-        ["SELECT", ..]
+        ["SELECT" | "DO", ..]
         | [
             "SHOW",
             "VARIABLES" | "STATUS" | "COLLATION" | "CHARSET" | "CHARACTER" | "PROCESSLIST",
@@ -90,19 +85,47 @@ fn sets_only_the_session(words: Words) -> bool {
 }
 
 /// Whether the words read no table and call only cheap built-ins.
-fn is_cheap(words: Words, allows_like: bool) -> bool {
-    let listed = |list: &str, word| list.split(' ').any(|own| own == word);
-    words.in_context().all(|[_, word, after]| match word {
-        "FROM" => after == "DUAL",
-        "INTO" => after.starts_with('@'),
-        // On long literals it is slow; in a SHOW it meets only short names.
-        "LIKE" => allows_like,
-        // A stored function, or a sequence.
-        "." => false,
-        _ if is_name(word) => after != "(" || listed(CHEAP_FUNCTIONS, word),
-        _ if word.starts_with(char::is_alphabetic) => {
-            listed(CHEAP_WORDS, word) || listed(CHEAP_FUNCTIONS, word)
-        }
-        _ => true,
+fn is_cheap(words: Words, is_show: bool) -> bool {
+    // The word before each open parenthesis.
+    let mut callers = Vec::new();
+    // What a LIKE would search is a system variable, or what a call without arguments gives.
+    let mut is_short = false;
+    words.in_context().all(|[before, word, after]| {
+        let is_cheap = match word {
+            "(" => {
+                callers.push(before);
+                true
+            }
+            ")" => {
+                callers.pop();
+                true
+            }
+            "FROM" | "FOR"
+                if matches!(
+                    callers[..],
+                    [.., "EXTRACT" | "SUBSTR" | "SUBSTRING" | "TRIM"]
+                ) =>
+            {
+                true
+            }
+            "FROM" => after == "DUAL",
+            "INTO" => after.starts_with('@'),
+            // On long literals it is slow; in a SHOW it meets only short names.
+            "LIKE" => is_show || is_short,
+            // A stored function, or a sequence.
+            "." => false,
+            "DATETIME" if before == "AS" => true,
+            _ if is_name(word) => after != "(" || functions::is_cheap(word),
+            _ if word.starts_with(char::is_alphabetic) => {
+                CHEAP_WORDS.split(' ').any(|own| own == word) || functions::is_cheap(word)
+            }
+            _ => true,
+        };
+        is_short = match word {
+            "NOT" => is_short,
+            ")" => before == "(",
+            _ => word.starts_with("@@"),
+        };
+        is_cheap
     })
 }

@@ -1,10 +1,12 @@
 //! What a pattern says of its statements: class, kind and tables. Worked out once per pattern.
 
 mod class;
+mod functions;
 mod parsed;
 mod tables;
 mod vocabulary;
 
+pub use parsed::is_valid_syntax;
 pub(super) use tables::spans as table_spans;
 pub use vocabulary::{Class, Kind, QueryType, TableName};
 
@@ -22,6 +24,8 @@ pub struct Shape {
     pub tables: Box<[TableName]>,
     /// Safe to cancel: nothing in its text writes.
     pub read_only: bool,
+    /// It calls something that is no built-in, or advances a sequence, so even a read may write.
+    pub calls_stored_function: bool,
     /// A USE or a cheap SET, which commits nothing. A read behind it is still safe to cancel.
     pub is_setup: bool,
     /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
@@ -87,6 +91,7 @@ impl Shape {
             tables: tables.into_keys().collect(),
             is_setup,
             read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
+            calls_stored_function: functions::calls_stored(&pattern),
             takes_locks: locks || !plain,
         }
     }

@@ -29,6 +29,11 @@ pub fn refine(pattern: &str, tables: &mut BTreeMap<TableName, usize>) {
     }
 }
 
+/// Whether the parser accepts the pattern. It rejects some that the servers take.
+pub fn is_valid_syntax(pattern: &[u8]) -> bool {
+    parse(&String::from_utf8_lossy(pattern)).is_some()
+}
+
 fn parse(pattern: &str) -> Option<Relations> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return None;

@@ -217,3 +217,22 @@ fn a_password_that_is_spelled_like_a_keyword_is_dropped() {
         pattern,
     );
 }
+
+#[test]
+fn what_only_galera_executes_is_judged_too() {
+    for dialect in [mysql(), mariadb()] {
+        let read = |sql| patterns(sql, dialect);
+        assert_eq!(read("/*!99997 delete from t */"), ["DELETE FROM t"]);
+        assert_eq!(
+            read("select 1 /*!99997 from t */"),
+            ["SELECT ?", "SELECT ? FROM t"]
+        );
+        assert_eq!(read("select a from t /*!99997*/"), ["SELECT a FROM t"]);
+        assert_eq!(read("select 1 /*!99998 from t */"), ["SELECT ?"]);
+    }
+    let hidden = patterns(
+        "execute immediate '/*!999' '97 delete from t */'",
+        mariadb(),
+    );
+    assert_eq!(hidden, ["DELETE FROM t"]);
+}

@@ -54,6 +54,12 @@ fn what_drivers_ask_while_connecting_is_trivial() {
         select 1 from dual
         select 'VARCHAR' as type_name, -9 as data_type union select 'ENUM', 12
         select $$
+        do 1
+        do release_lock('x')
+        select time_format(timediff(now(), utc_timestamp()), '%H:%i')
+        select @@version like '%MariaDB%', version() not like '5.%'
+        select extract(hour_minute from now()), trim(leading 'a' from user()), cast(1 as datetime(6))
+        select substring_index(version(), '-', 1), is_free_lock('x'), left(uuid(), 8)
         select @@version_comment limit 1
         select @@session.auto_increment_increment as auto_increment_increment, @@time_zone tz
         select database(), current_user(), connection_id(), timediff(now(), utc_timestamp)
@@ -96,7 +102,12 @@ fn all_else_is_work() {
         show tables
         begin not atomic do 1; end
         execute s
-        do 1
+        do sleep(1)
+        do get_lock('a', 1)
+        select 'a' like 'b'
+        select concat(@@version, 'a') like 'b'
+        select trim((select a from t))
+        select nvl(1, 2)
         call p
         nonsense",
     );
@@ -284,5 +295,33 @@ fn session_setup_is_safe_to_cancel_unless_it_commits() {
         set global read_only = 1 => false
         begin => false",
         |sql| shape(sql).is_setup.to_string(),
+    );
+}
+
+#[test]
+fn a_call_of_anything_but_a_built_in_may_write() {
+    check(
+        "select book(1) => true
+        select a from t where b = abs(book (1)) => true
+        select shop.abs(1) => true
+        select `my f`(1) => true
+        select `order`(1) => true
+        select status(1) => true
+        select 1, book(a, b) as c => true
+        select nextval(s) => true
+        select setval(s, 1) => true
+        select next value for s => true
+        select s.nextval => true
+        do book(1) => true
+        set @a = (select 1 from a join b on book(1)) => true
+        show tables where book(1) => true
+        select count(*), sleep(1), lastval(s), `abs`(1), st_x(p), regexp_like(a, 'b') from t => false
+        select cast(a as datetime(6)), convert(a, char(2)), rank() over (order by a) from t => false
+        select 1 from t where match (a) against ('b') and a = any (select 1) and 1 member of (j) => false
+        with a (x) as (select 1), b (y, z) as (select 1, 2) select 1 from a, b, (select 1) c (d) => false
+        select 1 from json_table(j, '$' columns (x int path '$')) j, t use index (i) => false
+        insert into shop.t (a) values (now()) => false
+        do (1) => false",
+        |sql| shape(sql).calls_stored_function.to_string(),
     );
 }

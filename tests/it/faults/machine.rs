@@ -106,12 +106,12 @@ async fn a_jump_of_the_clock_neither_ends_nor_prolongs_a_wait(db: Db) {
     let mut gate = db.gate().await;
     let running = proxy.connect(&db.app).await.start(&gate.sql());
     gate.reached_by(1).await;
-    let queued = proxy.connect(&db.app).await.start("DO 1");
+    let queued = proxy.connect(&db.app).await.start("DO SLEEP(0)");
     reach(&proxy, 1, 1).await;
 
     let mut years = Vec::new();
     for jump in ["+4000d", "-4000d"] {
-        let hasty = proxy.connect(&db.app).await.start("DO 'hasty'");
+        let hasty = proxy.connect(&db.app).await.start("DO SLEEP(0), 'hasty'");
         set_clock(jump);
         assert_eq!(hasty.error().await.code, 1226);
         reach(&proxy, 1, 1).await;

@@ -115,7 +115,7 @@ async fn five_minutes_in_a_queue() {
     let proxy = capped(&db, "").groups(one_slot()).start().await;
     let _holder = proxy.connect(&db.bi).await.start("DO SLEEP(400)");
     listed(&proxy, 1).await;
-    let waiter = proxy.connect(&db.app).await.start("DO 1");
+    let waiter = proxy.connect(&db.app).await.start("DO SLEEP(0)");
     tokio::time::sleep(Duration::from_secs(295)).await;
     assert!(!waiter.is_finished());
     assert_names(&waiter.error().await, "=5m");

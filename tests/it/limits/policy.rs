@@ -11,11 +11,11 @@ async fn a_wait_ends_at_queue_time(db: Db) {
     let holder = proxy.connect(&db.bi).await.start(&gate.sql());
     gate.reached_by(1).await;
     let mut client = proxy.connect(&db.app).await;
-    let error = client.error("DO 1").await;
+    let error = client.error("DO SLEEP(0)").await;
     assert_eq!(error.code, 1226);
     assert_names(&error, "=2s");
 
-    let waiter = client.start("DO 1");
+    let waiter = client.start("DO SLEEP(0)");
     listed(&proxy, 2).await;
     gate.open().await;
     holder.rows().await;
@@ -60,10 +60,10 @@ async fn one_instance_of_a_template_too_many_is_refused_until_one_is_idle(db: Db
     }
     gate.reached_by(2).await;
     let mut third = proxy.connect(&db.admin).await;
-    assert_names(&third.error("DO 1").await, "group_instances=2");
+    assert_names(&third.error("DO SLEEP(0)").await, "group_instances=2");
     gate.open().await;
     eventually("an instance to go", async || {
-        third.try_rows("DO 1").await.is_ok()
+        third.try_rows("DO SLEEP(0)").await.is_ok()
     })
     .await;
 }

@@ -82,7 +82,7 @@ async fn a_reset_and_a_change_of_user_forget_the_session(db: Db) {
         assert_eq!(app.value("SELECT @kept").await, "NULL");
         assert_eq!(app.value("SELECT COUNT(*) FROM t").await, "0");
         assert_eq!(app.error("EXECUTE named").await.code, 1243);
-        app.run("DO 1").await;
+        app.run("DO SLEEP(0)").await;
     }
 }
 

@@ -7,7 +7,7 @@ async fn ctrl_c_in_either_cli_stops_the_running_statement(db: Db) {
     let mut bystander = proxy.connect(&db.bi).await;
     for flavor in Flavor::installed() {
         eventually("the slot", async || {
-            bystander.try_rows("DO 1").await.is_ok()
+            bystander.try_rows("DO SLEEP(0)").await.is_ok()
         })
         .await;
         bystander.ping().await.unwrap();
@@ -79,7 +79,7 @@ async fn queue_behind_a_gate(db: &Db, proxy: &Proxy, waiter: &mut Raw, first: &s
     waiter
         .write(&pipelined(&[
             waiter.query_payload(first),
-            waiter.query_payload("DO 1"),
+            waiter.query_payload("DO SLEEP(0)"),
         ]))
         .await;
     succeeded(waiter.reply().await);

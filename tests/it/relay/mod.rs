@@ -94,7 +94,7 @@ async fn alike_under(db: &Db, logins: Vec<Login>, script: impl AsyncFn(&mut Raw)
         }
         assert_eq!(proxied.len(), direct.len());
 
-        bystander.run("DO 1").await;
+        bystander.run("DO SLEEP(0)").await;
         assert_in_step(&mut raw).await;
     }
 }

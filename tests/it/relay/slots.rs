@@ -4,7 +4,7 @@ use super::*;
 
 /// For a group with one slot and no queue.
 async fn slot_is_taken(bystander: &mut Conn) -> bool {
-    let outcome = bystander.try_rows("DO 1").await;
+    let outcome = bystander.try_rows("DO SLEEP(0)").await;
     outcome.is_err_and(|error| error.code == QUEUE_FULL)
 }
 

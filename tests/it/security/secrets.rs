@@ -26,6 +26,15 @@ async fn send_secrets(db: &Db, raw: &mut Raw) {
         "SELECT 'hush' FROM refused",
         "SELECT SLEEP(600), 'hush' AS cancelled",
         "SELECT 'unfinished hush",
+        "SELECT 'unfinished' FROM hush'",
+        "INSERT INTO witness VALUES ('Ann O'Hush of Hush'), ('Bo D'Hush')",
+        "INSERT INTO refused VALUES ('Ann O'Hush of Hush'), ('Bo D'Hush')",
+        "INSERT INTO witness VALUES ('it's from hush and that's that')",
+        "SELECT a FROM witness WHERE a = hush@hush.example",
+        "SELECT a FROM witness WHERE a ILIKE hush",
+        "DO 1; SELECT a FROM witness WHERE a = hush hush; SELECT hush",
+        "PREPARE s FROM 'SELECT 1 FROM witness WHERE a = hush hush'; EXECUTE s",
+        "EXECUTE IMMEDIATE 'SELECT 1 FROM witness WHERE a = hush hush'",
         "SET @a = 'hush', @b = 7355608",
         "SET query_priority = 'hush'",
         "PREPARE s FROM 'SELECT ''hush'' FROM witness'; EXECUTE s",
@@ -41,6 +50,7 @@ async fn send_secrets(db: &Db, raw: &mut Raw) {
     let id = raw.prepare("SELECT ?, 'hush' FROM witness").await;
     raw.command(&raw.execute_payload(id, false, &[Some(b"hush")]))
         .await;
+    raw.command(b"\x16SELECT hush hush hush").await;
     raw.command(b"\x7fhush").await;
 }
 
@@ -60,7 +70,7 @@ async fn no_literal_or_password_is_logged_counted_drawn_or_stored(db: Db) {
                  predicate='pattern like %cancelled% && query_execution_time>200'",
         )
         .await;
-    let plain = Login::new(&db.app);
+    let plain = Login::new(&db.app).with(raw::Caps::CLIENT_MULTI_STATEMENTS);
     for login in [plain.clone(), plain.with(raw::Caps::CLIENT_SSL)] {
         let mut raw = login.at(&proxy).await;
         send_secrets(&db, &mut raw).await;
@@ -85,6 +95,11 @@ async fn no_literal_or_password_is_logged_counted_drawn_or_stored(db: Db) {
         let rows = proxy.wlm(&format!("wlm {verb}")).await;
         assert_clean(verb, format!("{rows:#?}").as_bytes());
     }
+    let listed = format!("{:#?}", proxy.wlm("wlm list_pattern").await);
+    assert!(
+        listed.contains("SELECT _ FROM _ WHERE _ = _ @_"),
+        "{listed}"
+    );
     gate.open().await;
     live.rows().await;
 

@@ -33,7 +33,7 @@ async fn a_kill_that_the_server_never_allowed_dequeues_nobody(db: Db) {
     db.run("CREATE PROCEDURE p() BEGIN SELECT 1; SELECT 2; SELECT nothing; END")
         .await;
     let (proxy, gate) = jammed(&db).await;
-    let waiter = proxy.connect(&db.app).await.start("DO 1");
+    let waiter = proxy.connect(&db.app).await.start("DO SLEEP(0)");
     queued(&proxy, waiter.id).await;
 
     // Two results come before the error, as if the KILL had been the second.

@@ -157,6 +157,11 @@ async fn explain_and_test_rule_foretell_what_a_rule_does_and_count_nothing(db: D
         ["low", "fires"]
     );
     assert!(value_of(&rows, "rule 'stop'").starts_with("no match: user="));
+    let many = explain("delete a from a, b, c, d, e, f, g, h, i, x.j").await;
+    assert_eq!(
+        ["kind", "tables"].map(|it| value_of(&many, it)),
+        ["delete", "a, b, c, d, e, f, g, h, i, x.j"]
+    );
     assert_eq!(value_of(&explain("commit").await, "class"), "control");
     assert_eq!(
         proxy.wlm("wlm list_rule_stat").await.column("hits"),
