@@ -4,6 +4,7 @@ pub mod admission;
 pub mod backend;
 pub mod config;
 pub mod groups;
+pub mod net;
 pub mod notation;
 pub mod ops;
 mod proxy;

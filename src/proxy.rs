@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use tokio::task::JoinSet;
 
 use crate::admission::Admission;
-use crate::backend::{Control, Server};
+use crate::backend::{Backend, Dialer};
 use crate::config::Settings;
 use crate::session::{Certificate, FileLimit, Listener, Reloadable, Shared};
 use crate::store::Store;
@@ -28,7 +28,7 @@ pub struct Proxy {
     pub settings: Arc<Settings>,
     pub address: SocketAddr,
     pub admission: Arc<Admission>,
-    pub control: Arc<Control>,
+    pub backend: Arc<Backend>,
     pub telemetry: Arc<Telemetry>,
     pub wlm: Arc<Wlm>,
     listener: Listener,
@@ -46,22 +46,21 @@ impl Proxy {
             settings: Arc::clone(&settings),
             certificate,
         }));
-        let server = Arc::new(Server::new(&settings.backend)?);
-        let control = Control::start(Arc::clone(&server), settings.limits.cancel_wait);
+        let backend = Backend::start(Dialer::new(&settings.backend)?, settings.limits.cancel_wait);
         let telemetry = Arc::new(Telemetry::default());
         let admission = Admission::new(
             &settings.limits,
-            Arc::clone(&control),
+            Arc::clone(&backend),
             Arc::clone(&telemetry),
         );
-        let _ = tokio::time::timeout(SERVER_WAIT, control.refresh()).await;
+        let _ = tokio::time::timeout(SERVER_WAIT, backend.refresh()).await;
         let wlm = Wlm::open(
             Arc::clone(&settings),
             store,
             Arc::clone(&admission),
-            Arc::clone(&control),
+            Arc::clone(&backend),
             Arc::clone(&telemetry),
-            reloader(source, Arc::clone(&current), Arc::clone(&server)),
+            reloader(source, Arc::clone(&current), Arc::clone(&backend)),
         )?;
 
         let mut upkeep = JoinSet::new();
@@ -71,8 +70,7 @@ impl Proxy {
 
         let shared = Shared {
             current,
-            server,
-            control: Arc::clone(&control),
+            backend: Arc::clone(&backend),
             admission: Arc::clone(&admission),
             wlm: Arc::clone(&wlm),
             telemetry: Arc::clone(&telemetry),
@@ -86,7 +84,7 @@ impl Proxy {
             settings,
             address,
             admission,
-            control,
+            backend,
             telemetry,
             wlm,
             listener,
@@ -113,7 +111,7 @@ impl Proxy {
         }
         tokio::join!(
             self.wlm.save(),
-            tokio::time::timeout(SERVER_WAIT, self.control.close())
+            tokio::time::timeout(SERVER_WAIT, self.backend.close())
         )
         .0;
     }
@@ -150,19 +148,19 @@ async fn vital(upkeep: impl Future<Output = ()>) {
 fn reloader(
     source: SettingsSource,
     current: Arc<ArcSwap<Reloadable>>,
-    server: Arc<Server>,
+    backend: Arc<Backend>,
 ) -> Reload {
     Box::new(move || {
         let settings = Arc::new(source()?);
         let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;
-        let reread = Server::new(&settings.backend).map_err(|error| error.to_string())?;
+        let reread = Dialer::new(&settings.backend).map_err(|error| error.to_string())?;
         let next = Reloadable {
             settings: Arc::clone(&settings),
             certificate,
         };
-        let (current, server) = (Arc::clone(&current), Arc::clone(&server));
+        let (current, backend) = (Arc::clone(&current), Arc::clone(&backend));
         let publish = Box::new(move || {
-            server.reload(reread);
+            backend.reload(reread);
             current.store(Arc::new(next));
         });
         Ok(Reloaded { settings, publish })

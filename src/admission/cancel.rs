@@ -52,7 +52,11 @@ impl Admission {
                 }
                 state.cancel = Cancel::InFlight;
             }
-            if let Err(error) = self.control.cancel(seat.connection_id, seat.opened).await {
+            let thread = backend::ServerThread {
+                id: seat.connection_id,
+                opened: seat.opened,
+            };
+            if let Err(error) = self.backend.cancel(thread, || true).await {
                 // A pool would keep a session that no cancel can reach for ever, past every limit.
                 // The first try can be too early to tell on a server that has just started.
                 let is_out_of_reach =

@@ -66,10 +66,9 @@ pub struct Gate {
 }
 
 impl Admission {
-    /// `opened` is when the server's connection was made.
-    pub fn gate(self: &Arc<Self>, connection_id: u32, opened: Instant) -> Gate {
+    pub fn gate(self: &Arc<Self>, thread: crate::backend::ServerThread) -> Gate {
         let (closer, closed) = oneshot::channel();
-        let seat = Arc::new(Seat::new(connection_id, opened, closer));
+        let seat = Arc::new(Seat::new(thread.id, thread.opened, closer));
         let key = self.next_seat.fetch_add(1, Relaxed);
         self.seats.insert(key, Arc::clone(&seat));
         Gate {

@@ -40,7 +40,7 @@ use self::journal::Journal;
 use self::protection::Protection;
 use self::seat::Seat;
 use self::slots::Slots;
-use crate::backend::Control;
+use crate::backend::Backend;
 use crate::config::Limits;
 use crate::groups::{GroupStatus, GroupTotals, Tree};
 use crate::rules::Matcher;
@@ -73,14 +73,14 @@ pub struct Admission {
     /// Set while the control connections wait for the server, and cleared by any session's reply.
     unheard: AtomicBool,
     server_silence: Duration,
-    control: Arc<Control>,
+    backend: Arc<Backend>,
     /// Cancels go one at a time. Until its turn, a cancel holds up no session and cannot time out.
     cancel_turn: tokio::sync::Mutex<()>,
     journal: Journal,
 }
 
 impl Admission {
-    pub fn new(limits: &Limits, control: Arc<Control>, telemetry: Arc<Telemetry>) -> Arc<Self> {
+    pub fn new(limits: &Limits, backend: Arc<Backend>, telemetry: Arc<Telemetry>) -> Arc<Self> {
         let policy = Policy::default();
         Arc::new(Self {
             slots: Slots::new(Arc::clone(&policy.tree)),
@@ -92,7 +92,7 @@ impl Admission {
             closing: AtomicBool::new(false),
             unheard: AtomicBool::new(false),
             server_silence: limits.server_silence,
-            control,
+            backend,
             cancel_turn: tokio::sync::Mutex::default(),
             journal: Journal::new(telemetry),
         })

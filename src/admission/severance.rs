@@ -51,7 +51,7 @@ impl Admission {
         let (mut last_asked, mut silence) = (None, Duration::ZERO);
         loop {
             ticks.tick().await;
-            let asked = self.control.unanswered_since();
+            let asked = self.backend.unanswered_since();
             let unheard = self.unheard.swap(asked.is_some(), Relaxed);
             silence = match unheard && asked == last_asked {
                 true => silence + PERIOD,

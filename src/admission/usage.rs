@@ -85,7 +85,7 @@ impl Admission {
                 continue;
             }
             let ids: Vec<_> = due.iter().map(|(seat, _)| seat.connection_id).collect();
-            let mut samples = self.control.sample(&ids).await.unwrap_or_else(|error| {
+            let mut samples = self.backend.sample(&ids).await.unwrap_or_else(|error| {
                 tracing::debug!(%error, "cannot sample statements");
                 Vec::new()
             });

@@ -1,218 +1,168 @@
-//! Just enough of a client for the control account: a login, and text queries.
-//!
-//! A driver would dial by itself. This goes through [`Server`], and so shares the sessions'
-//! certificate checks, pinned key and PROXY header.
+//! The proxy's only MySQL client. A session relays over its stream and asks its own questions
+//! through it; a control connection only asks.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
-use mysql_common::scramble::{scramble_native, scramble_sha256};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use parking_lot::Mutex;
 
-use super::server::Unanswered;
-use super::{Error, Server, Stream, password};
-use crate::wire::frame::{self, Head};
+use super::dialer::Dialer;
+use super::error::{Error, ErrorReply};
+use crate::config::Limits;
+use crate::net::{Fault, PacketStream, Party, Stream};
+use crate::sql::{Dialect, Flavor};
+use crate::wire::frame::HEAD;
 use crate::wire::{
-    AuthStep, Capabilities, Command, Cursor, Greeting, Login, Malformed, Plugin, ServerError,
-    Status, ok_status,
+    Capabilities, Command, Cursor, Greeting, Malformed, Reply, ServerError, Shape, Step,
 };
 
-/// Far more than the longest answer to any of the proxy's own queries.
+/// Far more than the longest reply to any of the proxy's own commands.
 const MAX_REPLY: usize = 8 << 20;
 
 /// NULL reads as the empty string.
-pub(super) type Row = Vec<String>;
+pub type Row = Vec<String>;
 
-pub(super) struct Connection {
-    stream: BufReader<Stream>,
-    sequence: u8,
-    unanswered: Unanswered,
-    /// Bytes that the current reply may still take.
-    allowance: usize,
-    pub is_mariadb: bool,
-    pub address: Option<SocketAddr>,
+/// The rows of all the results of a command, or the server's error.
+pub type Outcome = Result<Vec<Row>, ErrorReply>;
+
+/// Since when some connections have been waiting for the server to send any of them anything.
+pub(super) type Unanswered = Arc<Mutex<Option<Instant>>>;
+
+/// The thread that serves one connection. A restarted server gives the same ids out again, so an
+/// id names a thread only together with a moment at which it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ServerThread {
+    pub id: u32,
+    pub opened: Instant,
 }
 
-impl Connection {
-    pub async fn open(server: &Server) -> Result<Self, Error> {
-        let (stream, address) = server.dial_own().await?;
-        let mut this = Self {
-            stream: BufReader::new(stream),
-            sequence: 0,
-            unanswered: server.unanswered.clone(),
-            allowance: MAX_REPLY,
-            is_mariadb: false,
-            address,
-        };
-        let packet = this.read().await?;
-        let greeting = Greeting::parse(&packet)?;
-        this.is_mariadb = memchr::memmem::find(greeting.version, b"MariaDB").is_some();
+/// What the server says to a new connection.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub enum Dialled {
+    Greeted(ServerConnection, Greeting),
+    /// With this ERR packet: it is full, or has blocked this host.
+    TurnedAway(Vec<u8>),
+}
 
-        let encrypted = match server.wants_tls(greeting.capabilities, !server.is_socket()) {
-            Ok(encrypted) => encrypted,
-            Err(no_tls) => {
-                this.withdraw(&Login::placeholder("wlm-proxy-no-tls")).await;
-                return Err(Error::Login(no_tls.to_string()));
-            }
-        };
-        let mut flags = Capabilities::MULTI_RESULTS;
-        flags.set(Capabilities::SSL, encrypted);
-        if encrypted {
-            this.send(&Login::preamble(flags)).await?;
-            this.stream = BufReader::new(server.encrypt(this.stream.into_inner()).await?);
+pub struct ServerConnection {
+    pub stream: PacketStream,
+    /// As agreed at login, but for TLS.
+    pub capabilities: Capabilities,
+    thread: ServerThread,
+    flavor: Flavor,
+    /// The newest that the server has sent; a change of user goes on with it.
+    pub(super) nonce: Vec<u8>,
+    pub(super) dialer: Arc<Dialer>,
+    unanswered: Option<Unanswered>,
+}
+
+impl ServerConnection {
+    /// Reads the first packet of a stream that `dialer` has just connected.
+    pub(super) async fn open(
+        dialer: Arc<Dialer>,
+        stream: Stream,
+        limits: &Limits,
+        unanswered: Option<Unanswered>,
+    ) -> Result<Dialled, Fault> {
+        let mut stream = PacketStream::new(stream, Party::Server, limits.reply_buffer, None);
+        let packet = timed(&unanswered, stream.read_packet(limits.login_packet)).await?;
+        if ServerError::parse(&packet).is_some() {
+            return Ok(Dialled::TurnedAway(packet));
         }
-        this.log_in(server, flags, greeting.nonce).await?;
-        Ok(this)
-    }
-
-    async fn log_in(
-        &mut self,
-        server: &Server,
-        flags: Capabilities,
-        mut nonce: Vec<u8>,
-    ) -> Result<(), Error> {
-        let backend = server.backend();
-        let secret = backend.password.expose().as_bytes();
-        let first = proof(Plugin::Native, &nonce, secret).unwrap_or_default();
-        self.send(&Login::native(flags, &backend.user, &first))
-            .await?;
-        loop {
-            match AuthStep::parse(&self.read().await?, flags) {
-                AuthStep::Accepted => return Ok(()),
-                AuthStep::Switch { plugin, nonce: new } => {
-                    nonce = new.to_vec();
-                    let Some(proof) = proof(plugin, &nonce, secret) else {
-                        self.withdraw(plugin.wrong_proof()).await;
-                        let needed = "the control account must use caching_sha2_password or mysql_native_password";
-                        return Err(Error::Login(needed.into()));
-                    };
-                    self.send(&proof).await?;
-                }
-                // The server found the proof in its cache, and OK follows.
-                AuthStep::More([3]) => {}
-                // It did not, and wants the password itself.
-                AuthStep::More([4]) => {
-                    let mut secret = [secret, &[0]].concat();
-                    if !flags.contains(Capabilities::SSL) && !server.is_socket() {
-                        secret = self.seal(server, &secret, &nonce).await?;
-                    }
-                    self.send(&secret).await?;
-                }
-                _ => return Err(Malformed("login step").into()),
-            }
-        }
-    }
-
-    /// Ends a login with this packet, and with a wrong proof if the server asks for another.
-    async fn withdraw(&mut self, packet: &[u8]) {
-        let _ = self.send(packet).await;
-        if let Ok(packet) = self.read().await
-            && let AuthStep::Switch { plugin, .. } = AuthStep::parse(&packet, Capabilities::empty())
-        {
-            let _ = self.send(plugin.wrong_proof()).await;
-            let _ = self.read().await;
-        }
-    }
-
-    async fn seal(
-        &mut self,
-        server: &Server,
-        secret: &[u8],
-        nonce: &[u8],
-    ) -> Result<Vec<u8>, Error> {
-        let key = match server.public_key() {
-            Some(pinned) => pinned,
-            None => {
-                self.send(&[0x02]).await?;
-                self.read().await?.into_iter().skip(1).collect()
-            }
+        let greeting = Greeting::parse(&packet).map_err(Party::Server.blame())?;
+        let connection = Self {
+            stream,
+            capabilities: Capabilities::PROTOCOL_41,
+            thread: ServerThread {
+                id: greeting.connection_id,
+                opened: Instant::now(),
+            },
+            flavor: Dialect::of_server(&greeting.version).flavor(),
+            nonce: greeting.nonce.clone(),
+            dialer,
+            unanswered,
         };
-        password::encrypt(secret, nonce, &key)
-            .ok_or_else(|| Error::Login("the server's RSA key cannot carry the password".into()))
+        Ok(Dialled::Greeted(connection, greeting))
     }
 
-    /// Runs one statement, and gives the rows of all its results.
-    pub async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
-        (self.sequence, self.allowance) = (0, MAX_REPLY);
-        self.send(&Command::query(sql, Capabilities::empty()))
-            .await?;
+    pub fn thread(&self) -> ServerThread {
+        self.thread
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// The one that made this connection.
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    /// Runs a statement of the proxy's own.
+    pub async fn query(&mut self, sql: &str) -> Result<Outcome, Fault> {
+        self.command(&Command::query(sql, self.capabilities)).await
+    }
+
+    /// Runs a statement of the proxy's own that gives one value.
+    pub async fn value(&mut self, sql: &str) -> Result<Result<String, ErrorReply>, Fault> {
+        let first = |rows: Vec<Row>| rows.into_iter().flatten().next().unwrap_or_default();
+        Ok(self.query(sql).await?.map(first))
+    }
+
+    /// Runs a command of the proxy's own. If this fails or is dropped, the connection is out of step.
+    pub async fn command(&mut self, payload: &[u8]) -> Result<Outcome, Fault> {
+        self.stream.sequence = 0;
+        self.stream.send_packet(payload).await?;
+        let mut reply = Reply::new(Shape::Results { cursor: false }, self.capabilities);
         let mut rows = Vec::new();
+        let mut allowance = MAX_REPLY;
         loop {
-            let first = self.read().await?;
-            let status = if first.first() == Some(&0x00) {
-                ok_status(&first)?
-            } else {
-                let _columns = self.read_to_eof(|_| Ok(())).await?;
-                self.read_to_eof(|packet| parse_row(packet).map(|row| rows.push(row)))
-                    .await?
-            };
-            if !status.contains(Status::MORE_RESULTS) {
-                return Ok(rows);
-            }
-        }
-    }
-
-    /// Says goodbye, so that the server does not log an aborted connection.
-    pub async fn close(mut self) {
-        self.sequence = 0;
-        let _ = self.send(Command::QUIT).await;
-    }
-
-    async fn read_to_eof(
-        &mut self,
-        mut each: impl FnMut(&[u8]) -> Result<(), Malformed>,
-    ) -> Result<Status, Error> {
-        loop {
-            match self.read().await?.as_slice() {
-                [0xFE, _, _, low, high] => {
-                    return Ok(Status::from_bits_truncate(u16::from_le_bytes([
-                        *low, *high,
-                    ])));
+            let head = timed(&self.unanswered, self.stream.read_head()).await?;
+            allowance = allowance
+                .checked_sub(HEAD + head.length)
+                .ok_or_else(|| Party::Server.fault("a reply to the proxy is too long"))?;
+            let mut frame = head.to_bytes().to_vec();
+            self.stream.read_into(&mut frame, head.length).await?;
+            let (_, step) = reply.advance(&frame).map_err(Party::Server.blame())?;
+            let packet = &frame[HEAD..];
+            match step {
+                Step::Done { .. } => return Ok(ErrorReply::parse(packet).map_or(Ok(rows), Err)),
+                Step::ClientFile => return Err(Party::Server.fault("asked the proxy for a file")),
+                _ if reply.rows() > rows.len() as u64 => {
+                    rows.push(parse_row(packet).map_err(Party::Server.blame())?);
                 }
-                packet => each(packet)?,
+                _ => {}
             }
         }
     }
 
-    /// The next packet, unless it is an error.
-    async fn read(&mut self) -> Result<Vec<u8>, Error> {
-        let mut head = [0; frame::HEAD];
-        // A read that is dropped by a timeout leaves this set.
-        self.unanswered.lock().get_or_insert_with(Instant::now);
-        let read = self.stream.read_exact(&mut head).await;
-        *self.unanswered.lock() = None;
-        read?;
-        let head = Head::parse(&head).ok_or(Malformed("frame"))?;
-        let left = self.allowance.checked_sub(frame::HEAD + head.length);
-        self.allowance = left.ok_or(Malformed("reply: it is too long"))?;
-        self.sequence = head.sequence.wrapping_add(1);
-        let mut packet = vec![0; head.length];
-        self.stream.read_exact(&mut packet).await?;
-        match ServerError::parse(&packet) {
-            Some(error) => Err(Error::Refused {
-                code: error.code,
-                message: String::from_utf8_lossy(error.message).into(),
-            }),
-            None => Ok(packet),
-        }
+    /// Without this the server counts an aborted connection.
+    pub async fn quit(&mut self) {
+        self.stream.sequence = 0;
+        let _ = self.stream.send_packet(Command::QUIT).await;
     }
 
-    async fn send(&mut self, payload: &[u8]) -> Result<(), Error> {
-        let mut framed = Vec::new();
-        self.sequence = frame::put(&mut framed, payload, self.sequence);
-        self.stream.write_all(&framed).await?;
-        Ok(self.stream.flush().await?)
+    pub(super) async fn row<const N: usize>(&mut self, sql: &str) -> Result<[String; N], Error> {
+        let row = self.query(sql).await??.pop();
+        let row = row.and_then(|row| row.try_into().ok());
+        Ok(row.ok_or(Malformed("answer about the server"))?)
+    }
+
+    pub(super) async fn read_packet(&mut self, limit: usize) -> Result<Vec<u8>, Fault> {
+        timed(&self.unanswered, self.stream.read_packet(limit)).await
     }
 }
 
-/// `None` for a plugin that the proxy cannot use. An empty password has an empty proof.
-fn proof(plugin: Plugin, nonce: &[u8], password: &[u8]) -> Option<Vec<u8>> {
-    let proof = match plugin {
-        Plugin::Native => scramble_native(nonce, password).map(Vec::from),
-        Plugin::CachingSha2 => scramble_sha256(nonce, password).map(Vec::from),
-        _ => return None,
-    };
-    Some(proof.unwrap_or_default())
+/// A read that is dropped by a timeout leaves the clock running.
+async fn timed<T>(unanswered: &Option<Unanswered>, read: impl Future<Output = T>) -> T {
+    if let Some(since) = unanswered {
+        since.lock().get_or_insert_with(Instant::now);
+    }
+    let read = read.await;
+    if let Some(since) = unanswered {
+        *since.lock() = None;
+    }
+    read
 }
 
 fn parse_row(packet: &[u8]) -> Result<Row, Malformed> {
@@ -227,4 +177,9 @@ fn parse_row(packet: &[u8]) -> Result<Row, Malformed> {
         }
     }
     Ok(row)
+}
+
+pub(super) fn number(text: &str) -> Result<u64, Malformed> {
+    text.parse()
+        .map_err(|_| Malformed("number from the server"))
 }

@@ -1,140 +1,57 @@
-//! What the proxy needs to know of the server, and which run of which server it is.
+//! What the proxy needs to know of the server.
 
-use std::time::{Duration, Instant};
+use std::borrow::Cow;
+use std::time::Duration;
 
-use super::connection::Connection;
-use super::{Error, Grants};
-use crate::wire::Malformed;
+use super::connection::{ServerConnection, number};
+use super::error::Error;
+use super::grants::Grants;
+use crate::sql::Flavor;
 
 /// The server's global settings, as last read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerFacts {
+    pub flavor: Flavor,
     pub version: String,
     pub max_allowed_packet: usize,
     /// Or `interactive_timeout`, which the mysql CLI gets in its place, if that is shorter.
     pub wait_timeout: Duration,
     pub sql_mode: String,
+    /// Whether the names of databases and tables are compared without regard to case.
+    pub lower_case_table_names: bool,
     /// The control account, as `user@host`.
     pub account: String,
     pub grants: Grants,
 }
 
 impl ServerFacts {
-    pub(super) async fn read(connection: &mut Connection, grants: Grants) -> Result<Self, Error> {
+    pub(super) async fn read(
+        connection: &mut ServerConnection,
+        grants: Grants,
+    ) -> Result<Self, Error> {
         let sql = "SELECT @@version, @@global.max_allowed_packet, \
                    LEAST(@@global.wait_timeout, @@global.interactive_timeout), \
-                   @@global.sql_mode, CURRENT_USER()";
-        let [version, packet, wait, sql_mode, account] = one_row(connection, sql).await?;
+                   @@global.sql_mode, @@lower_case_table_names, CURRENT_USER()";
+        let [version, packet, wait, sql_mode, lower_case, account] = connection.row(sql).await?;
         Ok(Self {
+            flavor: connection.flavor(),
             version,
             max_allowed_packet: number(&packet)? as usize,
             wait_timeout: Duration::from_secs(number(&wait)?),
             sql_mode,
+            lower_case_table_names: number(&lower_case)? != 0,
             account,
             grants,
         })
     }
-}
 
-/// One run of one server. Connection ids mean nothing outside it.
-#[derive(Clone)]
-pub(super) struct Run {
-    identity: [String; 3],
-    /// When the connection to it was made.
-    seen: Instant,
-    /// Its age then, give or take [`Run::SLACK`].
-    uptime: Duration,
-    /// When it was found in the place of another server, whose sessions its age cannot rule out.
-    replaced: Option<Instant>,
-}
-
-impl Run {
-    /// The server counts its uptime in whole seconds, and its answer takes time to arrive.
-    const SLACK: Duration = Duration::from_secs(2);
-
-    pub async fn read(connection: &mut Connection, previous: Option<&Self>) -> Result<Self, Error> {
-        let identity = one_row(connection, "SELECT @@hostname, @@port, @@server_id").await?;
-        let [_, uptime] = one_row(connection, "SHOW GLOBAL STATUS LIKE 'Uptime'").await?;
-        // A clock that is set back makes the uptime wrap round.
-        let uptime = Duration::from_secs(number(&uptime)?.min(u32::MAX.into()));
-        Ok(Self::after(previous, identity, Instant::now(), uptime))
-    }
-
-    fn after(
-        previous: Option<&Self>,
-        identity: [String; 3],
-        now: Instant,
-        uptime: Duration,
-    ) -> Self {
-        let replaced = previous.and_then(|run| match run.identity == identity {
-            true => run.replaced,
-            false => Some(now),
-        });
-        Self {
-            identity,
-            seen: now,
-            uptime,
-            replaced,
+    /// The one spelling of all the names that the server takes for this database or table.
+    pub fn stored_name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if !self.lower_case_table_names {
+            return name.into();
         }
-    }
-
-    /// Whether a session that was opened at `opened`, and still seemed alive at `alive`, can be
-    /// one of this run's. A session soon notices that its server has gone, so it is the second
-    /// test that tells the two sides of a quick restart apart.
-    pub fn has_session(&self, opened: Instant, alive: Instant) -> bool {
-        let before_seen = |moment| self.seen.saturating_duration_since(moment);
-        self.replaced.is_none_or(|replaced| opened >= replaced)
-            && before_seen(opened) <= self.uptime + Self::SLACK
-            && before_seen(alive) <= self.uptime.saturating_sub(Self::SLACK)
-    }
-}
-
-pub(super) async fn one_row<const N: usize>(
-    connection: &mut Connection,
-    sql: &str,
-) -> Result<[String; N], Error> {
-    let row = connection.query(sql).await?.pop();
-    let row = row.and_then(|row| row.try_into().ok());
-    Ok(row.ok_or(Malformed("answer about the server"))?)
-}
-
-fn number(text: &str) -> Result<u64, Malformed> {
-    text.parse()
-        .map_err(|_| Malformed("number from the server"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn seen(previous: Option<&Run>, host: &str, now: Instant, uptime: u64) -> Run {
-        let identity = [host, "3306", "1"].map(String::from);
-        Run::after(previous, identity, now, Duration::from_secs(uptime))
-    }
-
-    #[test]
-    fn sessions_outlive_a_reconnect_but_not_a_restart_or_a_failover() {
-        let start = Instant::now();
-        let at = |seconds| start + Duration::from_secs(seconds);
-        let first = seen(None, "a", at(0), 500);
-
-        let reconnected = seen(Some(&first), "a", at(100), 600);
-        assert!(reconnected.has_session(at(10), at(99)));
-
-        let restarted = seen(Some(&first), "a", at(100), 1);
-        assert!(!restarted.has_session(at(10), at(101)));
-        assert!(
-            !restarted.has_session(at(98), at(99)),
-            "a cancel that was pending"
-        );
-        assert!(
-            restarted.has_session(at(99), at(101)),
-            "a pool that was quicker than us"
-        );
-
-        let replaced = seen(Some(&first), "b", at(100), 9_000);
-        let replaced = seen(Some(&replaced), "b", at(110), 9_010);
-        assert!(!replaced.has_session(at(10), at(111)));
-        assert!(replaced.has_session(at(101), at(111)));
+        // Letter by letter, as the server does it.
+        let lower = |c: char| c.to_lowercase().next().unwrap_or(c);
+        name.chars().map(lower).collect()
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::Error;
-use super::connection::{Connection, Row};
+use super::connection::{Row, ServerConnection};
+use super::error::{Error, ErrorReply};
 use super::grants::MemoryView;
+use crate::sql::Flavor;
 
 /// Each gives id, memory, command and state.
 const MARIADB: &str =
@@ -63,23 +64,21 @@ pub(super) struct Sampler {
 
 impl Sampler {
     /// Finds out by trying what this account can read on this server.
-    pub async fn probe(connection: &mut Connection) -> Result<Self, Error> {
+    pub async fn probe(connection: &mut ServerConnection) -> Result<Self, Error> {
         const TABLE_DENIED: u16 = 1142;
-        let usage = if connection.is_mariadb {
-            MARIADB
-        } else {
-            MYSQL
+        let usage = match connection.flavor() {
+            Flavor::MariaDb => MARIADB,
+            Flavor::MySql => MYSQL,
         };
         let memory = match connection
             .query(&format!("{usage} (CONNECTION_ID())"))
-            .await
+            .await?
         {
             Ok(rows) if !rows.is_empty() => MemoryView::Readable,
-            Err(Error::Refused {
+            Err(ErrorReply {
                 code: TABLE_DENIED, ..
             }) => MemoryView::Denied,
-            Ok(_) | Err(Error::Refused { .. }) => MemoryView::Absent,
-            Err(error) => return Err(error),
+            _ => MemoryView::Absent,
         };
         Ok(Self {
             memory,
@@ -92,14 +91,14 @@ impl Sampler {
     /// Connections that have gone, or that the account may not see, are left out; idle ones may be.
     pub async fn sample(
         &mut self,
-        connection: &mut Connection,
+        connection: &mut ServerConnection,
         ids: &[u32],
     ) -> Result<Vec<Sample>, Error> {
         let mut samples: Vec<_> = if self.memory == MemoryView::Readable {
             let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
             let rows = connection
                 .query(&format!("{} ({})", self.usage, ids.join(",")))
-                .await?;
+                .await??;
             rows.iter().filter_map(parse).collect()
         } else {
             let ids: HashSet<_> = ids.iter().collect();
@@ -118,22 +117,19 @@ impl Sampler {
         Ok(samples)
     }
 
-    async fn read_hidden_waits(&mut self, connection: &mut Connection) -> Result<(), Error> {
+    async fn read_hidden_waits(&mut self, connection: &mut ServerConnection) -> Result<(), Error> {
         let began = Instant::now();
         self.hidden_waits.clear();
         // MySQL's performance schema shows a statement that is blocked on its client as "executing".
-        if !connection.is_mariadb && self.memory == MemoryView::Readable {
+        if connection.flavor() == Flavor::MySql && self.memory == MemoryView::Readable {
             let stalled = process_list(connection)
                 .await?
                 .filter(|it| it.activity == Activity::WaitingForClient);
             self.hidden_waits
                 .extend(stalled.map(|sample| (sample.id, sample.activity)));
         }
-        let rows = match connection.query(ROW_LOCKS).await {
-            // Without PROCESS, these waits pass for work.
-            Err(Error::Refused { .. }) => Vec::new(),
-            rows => rows?,
-        };
+        // Without PROCESS, these waits count as work.
+        let rows = connection.query(ROW_LOCKS).await?.unwrap_or_default();
         let ids = rows
             .iter()
             .filter_map(|row| row.first()?.parse::<u32>().ok());
@@ -149,8 +145,10 @@ impl Sampler {
 
 /// Every connection that is not idle, without its memory. MySQL's table of the same name will not
 /// do: it cannot be read while any statement holds a four-byte character.
-async fn process_list(connection: &mut Connection) -> Result<impl Iterator<Item = Sample>, Error> {
-    let rows = connection.query("SHOW PROCESSLIST").await?;
+async fn process_list(
+    connection: &mut ServerConnection,
+) -> Result<impl Iterator<Item = Sample>, Error> {
+    let rows = connection.query("SHOW PROCESSLIST").await??;
     Ok(rows.into_iter().filter_map(|row| {
         let (command, state) = (row.get(4).filter(|it| *it != "Sleep")?, row.get(6)?);
         Some(Sample {

@@ -1,225 +1,242 @@
-//! Opening and encrypting connections to the server.
+//! One server, as the rest of the proxy sees it.
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use ppp::v2;
-use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream, lookup_host};
-use tokio_rustls::TlsConnector;
+use arc_swap::ArcSwapOption;
+use tokio::sync::Mutex;
 
-use super::{password, tls};
-use crate::config::{Backend, Endpoint, SslMode};
-use crate::wire::Capabilities;
+use super::cancel::cancel;
+use super::connection::{Dialled, ServerConnection, ServerThread};
+use super::control_pool::{ControlPool, PATIENCE, survives};
+use super::dialer::Dialer;
+use super::error::{Error, within};
+use super::facts::ServerFacts;
+use super::grants::{MissingGrant, Need};
+use super::sample::Sample;
+use super::tables::{BaseTables, TableName};
+use crate::config::Limits;
+use crate::net::{Fault, Party};
 
-/// A server whose host has vanished is noticed in about a minute, and its slots come back.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
+/// Between checks of the control connections, which also keep them from idling out.
+const UPKEEP: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(500);
+/// A cancel waits for the look-up of its statement's tables.
+const TABLE_LOOK_UP: Duration = Duration::from_millis(300);
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-
-pub type Stream = Box<dyn Duplex>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error("backend: cannot use {parameter} {}: {problem}", path.display())]
-    File {
-        parameter: &'static str,
-        path: PathBuf,
-        problem: String,
-    },
-    #[error("backend: {0}")]
-    Tls(#[from] rustls::Error),
+/// How the last check of the server went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Connected,
+    /// The server answers, but not to the control account. Clients may well get in.
+    Refused(String),
+    Unreachable(String),
 }
 
-impl SetupError {
-    pub(super) fn file(parameter: &'static str, path: &Path, problem: impl ToString) -> Self {
-        Self::File {
-            parameter,
-            path: path.to_owned(),
-            problem: problem.to_string(),
+pub struct Backend {
+    pool: Arc<ControlPool>,
+    cancel_wait: Duration,
+    /// When the last finished check began.
+    checked: Mutex<Option<Instant>>,
+    facts: ArcSwapOption<ServerFacts>,
+    health: ArcSwapOption<Health>,
+    base_tables: Arc<BaseTables>,
+}
+
+impl Backend {
+    /// Connects in the background, and again whenever need be, until the last handle is dropped.
+    /// Await [`Backend::refresh`] to know how the first attempt went.
+    pub fn start(dialer: Dialer, cancel_wait: Duration) -> Arc<Self> {
+        let backend = Arc::new(Self {
+            pool: Arc::new(ControlPool::new(dialer)),
+            cancel_wait,
+            checked: Mutex::default(),
+            facts: ArcSwapOption::empty(),
+            health: ArcSwapOption::empty(),
+            base_tables: Arc::default(),
+        });
+        tokio::spawn(keep_up(Arc::downgrade(&backend)));
+        backend
+    }
+
+    /// Takes up a new password, CA and key, for the connections that are made from now on.
+    pub fn reload(&self, dialer: Dialer) {
+        self.pool.dialer.store(Arc::new(dialer));
+    }
+
+    /// Connects on behalf of `client`, which reached the proxy at `local`. The caller bounds the wait.
+    pub async fn dial(
+        &self,
+        client: SocketAddr,
+        local: SocketAddr,
+        limits: &Limits,
+    ) -> Result<Dialled, Fault> {
+        let dialer = self.pool.dialer.load_full();
+        let unreachable = |error| Party::Server.fault(format!("cannot reach the server: {error}"));
+        let stream = dialer.connect(Some((client, local))).await;
+        ServerConnection::open(dialer, stream.map_err(unreachable)?, limits, None).await
+    }
+
+    /// The last that were read, or none if the server has never been reached.
+    pub fn facts(&self) -> Option<Arc<ServerFacts>> {
+        self.facts.load_full()
+    }
+
+    /// Since when the server has owed an answer or a greeting, and sent no control connection anything.
+    pub fn unanswered_since(&self) -> Option<Instant> {
+        *self.pool.unanswered.lock()
+    }
+
+    pub fn health(&self) -> Health {
+        let unknown = || Health::Unreachable("not connected yet".into());
+        self.health
+            .load()
+            .as_deref()
+            .cloned()
+            .unwrap_or_else(unknown)
+    }
+
+    /// Goes by the last check, and gives a server that was never reached the benefit of the doubt.
+    pub fn require(&self, need: Need) -> Result<(), MissingGrant> {
+        self.facts()
+            .map_or(Ok(()), |facts| facts.grants.require(need))
+    }
+
+    /// Checks the server now, so that a GRANT of a moment ago counts.
+    pub async fn refresh(&self) -> Health {
+        // A crowd of callers shares one check, so that cancels never queue behind a crowd.
+        let asked = Instant::now();
+        let mut checked = self.checked.lock().await;
+        if *checked > Some(asked) {
+            return self.health();
         }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the server offers no TLS, which the ssl-mode of --backend requires")]
-pub struct NoTls;
-
-pub struct Server {
-    setup: ArcSwap<Setup>,
-    pub(super) unanswered: Unanswered,
-}
-
-/// Since when the control connections have been waiting for the server to send anything.
-pub(super) type Unanswered = Arc<Mutex<Option<Instant>>>;
-
-struct Setup {
-    backend: Arc<Backend>,
-    tls: TlsConnector,
-    public_key: Option<Vec<u8>>,
-}
-
-impl Setup {
-    fn read(backend: Backend) -> Result<Self, SetupError> {
-        let read_key = |path: &Path| {
-            let bad = |problem| SetupError::file("server-public-key-path", path, problem);
-            let pem = fs::read(path).map_err(|cause| bad(cause.to_string()))?;
-            password::public_key(&pem).ok_or_else(|| bad("it holds no RSA public key".into()))?;
-            Ok::<_, SetupError>(pem)
-        };
-        Ok(Self {
-            tls: tls::connector(&backend)?,
-            public_key: backend
-                .server_public_key
-                .as_deref()
-                .map(read_key)
-                .transpose()?,
-            backend: Arc::new(backend),
-        })
-    }
-}
-
-impl Server {
-    /// Reads the files that the backend URL names, and connects to nothing.
-    pub fn new(backend: &Backend) -> Result<Self, SetupError> {
-        Ok(Self {
-            setup: ArcSwap::from_pointee(Setup::read(backend.clone())?),
-            unanswered: Unanswered::default(),
-        })
-    }
-
-    /// Takes up the other's password, CA and key, for the connections that are made from now on.
-    pub fn reload(&self, other: Self) {
-        self.setup.store(other.setup.into_inner());
-    }
-
-    /// Connects on behalf of `client`, which reached the proxy at `local`. The name is resolved
-    /// each time, so new sessions follow a failover. The caller bounds the wait.
-    pub async fn dial(&self, client: SocketAddr, local: SocketAddr) -> io::Result<Stream> {
-        let mut stream = self.connect().await?.into_stream();
-        if self.sends_proxy_header() {
-            stream.write_all(&proxy_header(client, local)?).await?;
-        }
-        Ok(stream)
-    }
-
-    /// Runs the TLS handshake, once the request for it has been sent.
-    pub async fn encrypt(&self, stream: Stream) -> io::Result<Stream> {
-        let setup = self.setup.load_full();
-        let host = match &setup.backend.endpoint {
-            Endpoint::Tcp { host, .. } => host.clone(),
-            Endpoint::Socket(_) => "localhost".into(),
-        };
-        let name = ServerName::try_from(host).map_err(io::Error::other)?;
-        Ok(Box::new(setup.tls.connect(name, stream).await?))
-    }
-
-    /// Whether to encrypt a connection whose greeting has these capabilities. `as_client` is the
-    /// answer that the default `ssl-mode` gives.
-    pub fn wants_tls(&self, offered: Capabilities, as_client: bool) -> Result<bool, NoTls> {
-        let can = offered.contains(Capabilities::SSL);
-        match self.setup.load().backend.ssl_mode {
-            SslMode::Disabled => Ok(false),
-            SslMode::AsClient => Ok(can && as_client),
-            SslMode::Preferred => Ok(can && !self.is_socket()),
-            _ => can.then_some(true).ok_or(NoTls),
-        }
-    }
-
-    pub fn is_socket(&self) -> bool {
-        matches!(self.setup.load().backend.endpoint, Endpoint::Socket(_))
-    }
-
-    pub fn sends_proxy_header(&self) -> bool {
-        self.setup.load().backend.send_proxy_header
-    }
-
-    /// The server's pinned RSA key, in PEM.
-    pub fn public_key(&self) -> Option<Vec<u8>> {
-        self.setup.load().public_key.clone()
-    }
-
-    pub(super) fn backend(&self) -> Arc<Backend> {
-        self.setup.load().backend.clone()
-    }
-
-    /// Connects on the proxy's own behalf, and says which address answered.
-    pub(super) async fn dial_own(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        let socket = self.connect().await.inspect_err(|error| {
-            // A refusal is an answer.
-            if error.kind() == io::ErrorKind::ConnectionRefused {
-                *self.unanswered.lock() = None;
+        let began = Instant::now();
+        let health = match self.pool.check_cancels().await {
+            Ok(facts) => {
+                self.learn(facts);
+                Health::Connected
             }
-        })?;
-        let ends = match &socket {
-            Socket::Tcp(stream) => Some((stream.local_addr()?, stream.peer_addr()?)),
-            Socket::Unix(_) => None,
+            Err(error @ (Error::Refused(_) | Error::Login(_))) => {
+                Health::Refused(error.to_string())
+            }
+            Err(error) => Health::Unreachable(error.to_string()),
         };
-        let mut stream = socket.into_stream();
-        if let Some((ours, theirs)) = ends.filter(|_| self.sends_proxy_header()) {
-            stream.write_all(&proxy_header(ours, theirs)?).await?;
-        }
-        Ok((stream, ends.map(|(_, theirs)| theirs)))
-    }
-
-    /// Whether the server's name has stopped leading to `address`. A failed lookup proves nothing.
-    pub(super) async fn has_left(&self, address: SocketAddr) -> bool {
-        let Endpoint::Tcp { host, port } = &self.backend().endpoint else {
-            return false;
-        };
-        let found = lookup_host((host.as_str(), *port)).await;
-        found.is_ok_and(|mut addresses| !addresses.any(|found| found == address))
-    }
-
-    async fn connect(&self) -> io::Result<Socket> {
-        match &self.backend().endpoint {
-            Endpoint::Socket(path) => UnixStream::connect(path).await.map(Socket::Unix),
-            Endpoint::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
-                stream.set_nodelay(true)?;
-                // This host cannot vanish, and keepalive takes four system calls.
-                if !host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
-                    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        if self.health.swap(Some(Arc::new(health.clone()))).as_deref() != Some(&health) {
+            let server = &self.pool.dialer.load().url.endpoint;
+            match &health {
+                Health::Connected => tracing::info!(%server, "control connection is up"),
+                Health::Refused(cause) | Health::Unreachable(cause) => {
+                    tracing::warn!(%server, cause, "control connection is down");
                 }
-                Ok(Socket::Tcp(stream))
+            }
+        }
+        *checked = Some(began);
+        health
+    }
+
+    /// Stops what `thread` is running, and ends within `limits.cancel_wait` however many other calls
+    /// are under way. `wanted` is asked just before each KILL is written; if it says no, none is.
+    ///
+    /// Unless the error says that it [may still land](Error::may_still_land), no KILL of this call
+    /// can take effect after it has returned.
+    pub async fn cancel(
+        &self,
+        thread: ServerThread,
+        wanted: impl Fn() -> bool,
+    ) -> Result<(), Error> {
+        cancel(&self.pool, thread, self.cancel_wait, wanted).await
+    }
+
+    /// The usage of those connections that the server still has and shows.
+    pub async fn sample(&self, ids: &[u32]) -> Result<Vec<Sample>, Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        within(PATIENCE, async {
+            let mut place = self.pool.for_reading().await;
+            let mut control = place.take().ok_or(Error::Down)?;
+            let samples = control.sample(ids).await;
+            *place = survives(&samples).then_some(control);
+            samples
+        })
+        .await
+    }
+
+    /// Whether each `(database, table)` is known to be a base table and no view. It takes at most
+    /// 300 ms, and is false on any doubt.
+    pub async fn are_base_tables(&self, tables: &[(impl AsRef<str>, impl AsRef<str>)]) -> bool {
+        let Some(facts) = self.facts() else {
+            return tables.is_empty();
+        };
+        let names: Vec<_> = tables
+            .iter()
+            .map(|(database, table)| TableName::new(database.as_ref(), table.as_ref(), &facts))
+            .filter(|name| !name.is_built_in(facts.flavor))
+            .collect();
+        if !names.iter().all(TableName::is_valid) {
+            return false;
+        }
+        if let Some(known) = self.base_tables.recall(&names) {
+            return known;
+        }
+        let look_up = within(TABLE_LOOK_UP, self.look_up_tables(names, facts));
+        look_up.await.unwrap_or(false)
+    }
+
+    /// Logs in and out once, which makes the server forget the bad handshakes of this host.
+    pub async fn clear_connect_errors(&self) {
+        self.pool.clear_connect_errors().await;
+    }
+
+    /// Logs the control connections out.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    async fn look_up_tables(
+        &self,
+        names: Vec<TableName>,
+        facts: Arc<ServerFacts>,
+    ) -> Result<bool, Error> {
+        let mut place = self.pool.for_reading().await;
+        if let Some(known) = self.base_tables.recall(&names) {
+            return Ok(known);
+        }
+        let mut control = place.take().ok_or(Error::Down)?;
+        let base_tables = Arc::clone(&self.base_tables);
+        // A task of its own, so that a slow answer costs no connection and serves the next caller.
+        let asking = tokio::spawn(within(PATIENCE, async move {
+            let answer = base_tables.ask(&mut control.connection, &facts, &names);
+            let answer = answer.await;
+            *place = survives(&answer).then_some(control);
+            answer
+        }));
+        asking.await.unwrap_or(Err(Error::Down))
+    }
+
+    fn learn(&self, facts: ServerFacts) {
+        let facts = Arc::new(facts);
+        let before = self.facts.swap(Some(facts.clone()));
+        if before.is_none_or(|before| before.grants != facts.grants) {
+            for missing in &facts.grants.missing {
+                tracing::warn!("{missing}");
             }
         }
     }
 }
 
-enum Socket {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-}
-
-impl Socket {
-    fn into_stream(self) -> Stream {
-        match self {
-            Self::Tcp(stream) => Box::new(stream),
-            Self::Unix(stream) => Box::new(stream),
-        }
+async fn keep_up(backend: Weak<Backend>) {
+    while let Some(backend) = backend.upgrade() {
+        let pause = match backend.refresh().await {
+            Health::Connected => {
+                backend.pool.check_samples().await;
+                UPKEEP
+            }
+            Health::Refused(_) => UPKEEP,
+            Health::Unreachable(_) => RETRY,
+        };
+        drop(backend);
+        tokio::time::sleep(pause).await;
     }
-}
-
-/// A header carries two addresses of one family. The client's is the one that matters.
-fn proxy_header(mut client: SocketAddr, mut local: SocketAddr) -> io::Result<Vec<u8>> {
-    client.set_ip(client.ip().to_canonical());
-    local.set_ip(local.ip().to_canonical());
-    if client.is_ipv4() != local.is_ipv4() {
-        local.set_ip(client.ip());
-    }
-    let command = v2::Version::Two | v2::Command::Proxy;
-    v2::Builder::with_addresses(command, v2::Protocol::Stream, (client, local)).build()
 }

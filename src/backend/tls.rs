@@ -12,14 +12,14 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
-use super::SetupError;
-use crate::config::{Backend, SslMode};
+use super::error::SetupError;
+use crate::config::{BackendUrl, SslMode};
 
-pub(super) fn connector(backend: &Backend) -> Result<TlsConnector, SetupError> {
+pub(super) fn connector(url: &BackendUrl) -> Result<TlsConnector, SetupError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier = Verifier {
-        roots: backend.ssl_ca.as_deref().map(read_roots).transpose()?,
-        check_name: backend.ssl_mode == SslMode::VerifyIdentity,
+        roots: url.ssl_ca.as_deref().map(read_roots).transpose()?,
+        check_name: url.ssl_mode == SslMode::VerifyIdentity,
         algorithms: provider.signature_verification_algorithms,
     };
     let config = ClientConfig::builder_with_provider(provider)

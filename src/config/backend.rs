@@ -11,7 +11,7 @@ const FORM: &str =
     "expected mysql://USER:PASSWORD@HOST:PORT, with any of / ? # % in the password percent-encoded";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Backend {
+pub struct BackendUrl {
     pub endpoint: Endpoint,
     /// The control account.
     pub user: String,
@@ -55,7 +55,7 @@ pub struct Secret(pub(super) String);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CancelStatement(String);
 
-impl FromStr for Backend {
+impl FromStr for BackendUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

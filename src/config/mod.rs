@@ -15,7 +15,7 @@ mod units;
 use std::io;
 use std::path::PathBuf;
 
-pub use backend::{Backend, CancelStatement, Endpoint, Secret, SslMode};
+pub use backend::{BackendUrl, CancelStatement, Endpoint, Secret, SslMode};
 pub use flags::Flags;
 pub use limits::Limits;
 pub use settings::{ClientTls, LogFormat, Settings};

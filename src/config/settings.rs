@@ -12,12 +12,12 @@ use serde::Deserialize;
 use tracing::Level;
 
 use super::file::{File, read_text};
-use super::{Backend, Error, Limits, Secret};
+use super::{BackendUrl, Error, Limits, Secret};
 
 /// Each field is described in docs/configuration.md.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub backend: Backend,
+    pub backend: BackendUrl,
     pub backend_memory: Option<u64>,
     pub listen: SocketAddr,
     /// Load balancers, whose connections must begin with a PROXY header.
@@ -167,12 +167,12 @@ impl Settings {
 }
 
 impl File {
-    fn backend(&self) -> Result<Backend, Error> {
+    fn backend(&self) -> Result<BackendUrl, Error> {
         let url = self.backend.as_deref().ok_or_else(|| {
             let problem = "not set; name the server with --backend mysql://USER:PASSWORD@HOST:PORT";
             Error::invalid("backend", problem)
         })?;
-        let mut backend: Backend = url.parse().map_err(|e| Error::invalid("backend", e))?;
+        let mut backend: BackendUrl = url.parse().map_err(|e| Error::invalid("backend", e))?;
         if let Some(password) = &self.backend_password {
             backend.password = password.clone();
         } else if let Some(path) = &self.backend_password_file {

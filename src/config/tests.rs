@@ -11,7 +11,7 @@ fn with(text: &str) -> Result<Settings, Error> {
     ))
 }
 
-fn backend(url: &str) -> Backend {
+fn backend(url: &str) -> BackendUrl {
     url.parse().unwrap()
 }
 
@@ -32,7 +32,7 @@ fn a_url_gives_the_endpoint_and_the_account() {
 fn ssl_mode_follows_the_client_unless_told_and_a_ca_implies_verifying() {
     let mode = |query: &str| {
         format!("mysql://w@db?{query}")
-            .parse::<Backend>()
+            .parse::<BackendUrl>()
             .map(|it| it.ssl_mode)
     };
     assert_eq!(mode(""), Ok(SslMode::AsClient));

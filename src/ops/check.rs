@@ -3,11 +3,10 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use anyhow::ensure;
 
-use crate::backend::{Control, Health, Need, Server};
+use crate::backend::{Backend, Dialer, Health, Need};
 use crate::config::{Flags, Settings};
 use crate::groups::Tree;
 use crate::session::Certificate;
@@ -80,18 +79,18 @@ fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
 }
 
 async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Report) {
-    let server = match Server::new(&settings.backend) {
-        Ok(server) => Arc::new(server),
+    let dialer = match Dialer::new(&settings.backend) {
+        Ok(dialer) => dialer,
         Err(error) => return report.fail("server", error),
     };
     let endpoint = &settings.backend.endpoint;
-    let control = Control::start(server, settings.limits.cancel_wait);
-    let health = control.refresh().await;
-    control.close().await;
+    let backend = Backend::start(dialer, settings.limits.cancel_wait);
+    let health = backend.refresh().await;
+    backend.close().await;
     if let Health::Refused(cause) | Health::Unreachable(cause) = health {
         return report.fail("server", format!("{endpoint}: {cause}"));
     }
-    let Some(facts) = control.facts() else { return };
+    let Some(facts) = backend.facts() else { return };
     report.ok(
         "server",
         format!("{} at {endpoint}, as {}", facts.version, facts.account),

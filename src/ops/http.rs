@@ -50,7 +50,7 @@ pub(super) async fn serve(listener: TcpListener, proxy: Arc<Proxy>) {
 async fn ready(State(proxy): State<Arc<Proxy>>) -> (StatusCode, &'static str) {
     if proxy.admission.is_closing() {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
-    } else if matches!(proxy.control.health(), Health::Unreachable(_)) {
+    } else if matches!(proxy.backend.health(), Health::Unreachable(_)) {
         (
             StatusCode::SERVICE_UNAVAILABLE,
             "the server is unreachable\n",

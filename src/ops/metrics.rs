@@ -44,11 +44,11 @@ impl Collector for Scrape {
 
 fn state(proxy: &Proxy, page: &mut Page) -> fmt::Result {
     let flag = |set: bool| f64::from(u8::from(set));
-    let connected = proxy.control.health() == Health::Connected;
+    let connected = proxy.backend.health() == Health::Connected;
     let granted = [("cancel", Need::Cancel), ("sample", Need::Sample)].map(|(name, need)| {
         (
             [("need", name)],
-            flag(connected && proxy.control.require(need).is_ok()),
+            flag(connected && proxy.backend.require(need).is_ok()),
         )
     });
     let patterns = proxy.admission.patterns();

@@ -3,9 +3,9 @@
 use opensrv_mysql::ErrorKind;
 
 use super::Session;
-use super::fault::Fault;
 use super::request::Request;
 use crate::admission::Refusal;
+use crate::net::Fault;
 use crate::telemetry::Class;
 use crate::wire::{Command, ControlCommand, Ending, Malformed, Shape};
 
@@ -15,7 +15,7 @@ impl Session {
     pub(super) async fn run(&mut self) -> Result<(), Fault> {
         while let Some(mut request) = self.next_request().await? {
             self.outwait_cancel().await?;
-            let command = Command::parse(request.payload(), self.legs.capabilities);
+            let command = Command::parse(request.payload(), self.connections.capabilities());
             if let Some(refusal) = &request.refusal {
                 Box::pin(self.refuse_oversized(&request, command.ok(), refusal)).await?;
                 continue;
@@ -39,7 +39,7 @@ impl Session {
             // This only gives back: whatever the command added was counted before it ran.
             let _ = self.hold(0);
         }
-        self.legs.quit().await;
+        self.connections.server.quit().await;
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Session {
     /// Nothing is forwarded whose reply the proxy could not follow.
     async fn refuse_command(&mut self, code: u8) -> Result<(), Fault> {
         let message = format!("wlm: not run: unknown command {code:#04x}");
-        self.legs
+        self.connections
             .send_error(ErrorKind::ER_UNKNOWN_COM_ERROR, &message)
             .await
     }
@@ -95,7 +95,7 @@ impl Session {
 
     /// The server has dropped the session's statements, variables, transaction and locks.
     pub(super) fn start_afresh(&mut self) {
-        self.state.reset(self.shared.control.facts());
+        self.state.reset(self.shared.backend.facts());
         self.statements = Default::default();
         self.reader = Default::default();
         self.gate.give_back_slot();
@@ -133,7 +133,7 @@ impl Session {
     }
 
     pub(super) async fn refuse_malformed(&mut self, malformed: Malformed) -> Result<(), Fault> {
-        self.legs
+        self.connections
             .send_error(
                 ErrorKind::ER_MALFORMED_PACKET,
                 &format!("wlm: not run: {malformed}"),
@@ -142,7 +142,7 @@ impl Session {
     }
 
     pub(super) async fn refuse(&mut self, refusal: &Refusal) -> Result<(), Fault> {
-        self.legs
+        self.connections
             .send_error(refusal.code(), &refusal.not_run())
             .await
     }

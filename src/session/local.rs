@@ -6,9 +6,9 @@ use bytes::Bytes;
 use opensrv_mysql::ErrorKind;
 
 use super::Session;
-use super::fault::Fault;
 use super::login::Account;
 use crate::admission::without_stalling;
+use crate::net::Fault;
 use crate::sql::Effect;
 use crate::telemetry::Class;
 use crate::wire::answer::{Column, Encoding};
@@ -28,16 +28,18 @@ impl Session {
         self.shared.telemetry.statement(Class::Wlm);
         let several = Capabilities::MULTI_STATEMENTS | Capabilities::MULTI_RESULTS;
         let is_several = || wlm::holds_several(text, self.state.dialect);
-        if !self.legs.capabilities.intersects(several) && without_stalling(text.len(), is_several) {
+        if !self.connections.capabilities().intersects(several)
+            && without_stalling(text.len(), is_several)
+        {
             let message = "wlm: not run: this connection takes one statement at a time";
             return self
-                .legs
+                .connections
                 .send_error(ErrorKind::ER_PARSE_ERROR, message)
                 .await;
         }
         // The name typed at login proves nothing: an anonymous account accepts any.
         if self.state.account.is_none() {
-            self.state.account = Account::ask(&mut self.legs)
+            self.state.account = Account::ask(&mut self.connections.server)
                 .await?
                 .ok()
                 .map(|account| account.user);
@@ -55,7 +57,7 @@ impl Session {
         };
         let results = self.shared.wlm.execute(&caller, text).await;
 
-        let mut answer = self.legs.answer();
+        let mut answer = self.connections.answer();
         tokio::task::block_in_place(|| {
             for (index, result) in results.iter().enumerate() {
                 let mut status = self.state.status;
@@ -72,7 +74,7 @@ impl Session {
             }
             drop(results);
         });
-        self.legs.client.send(answer.bytes()).await
+        self.connections.client.send(answer.bytes()).await
     }
 
     /// Answers the prepare of a statement of ours, and says whether it was accepted.
@@ -82,12 +84,12 @@ impl Session {
         wlm: Option<&Bytes>,
     ) -> Result<bool, Fault> {
         let columns = wlm.map_or(Ok(&[][..]), |text| wlm::columns(text));
-        let mut answer = self.legs.answer();
+        let mut answer = self.connections.answer();
         match &columns {
             Ok(columns) => answer.prepared(id, &wire_columns(columns), self.state.status),
             Err(error) => answer.error(error.code(), &error.to_string()),
         }
-        self.legs.client.send(answer.bytes()).await?;
+        self.connections.client.send(answer.bytes()).await?;
         Ok(columns.is_ok())
     }
 
@@ -111,7 +113,7 @@ impl Session {
                 self.send_ok().await
             }
             Some(Effect::SetPriority(Err(bad))) if alone => {
-                self.legs
+                self.connections
                     .send_error(
                         ErrorKind::ER_WRONG_ARGUMENTS,
                         &format!("wlm: not run: {bad}"),
@@ -121,7 +123,7 @@ impl Session {
             _ => {
                 let message = "wlm: not run: SET query_priority cannot share a packet with other statements; \
                                send it alone, or use the hint /*+ query_priority=… */";
-                self.legs
+                self.connections
                     .send_error(ErrorKind::ER_PARSE_ERROR, message)
                     .await
             }
@@ -129,8 +131,8 @@ impl Session {
     }
 
     pub(super) async fn send_ok(&mut self) -> Result<(), Fault> {
-        let mut answer = self.legs.answer();
+        let mut answer = self.connections.answer();
         answer.ok(self.state.status);
-        self.legs.client.send(answer.bytes()).await
+        self.connections.client.send(answer.bytes()).await
     }
 }

@@ -1,17 +1,14 @@
 //! One client: login, command loop, relay.
 //!
-//! A session is one task with two legs, and it reads top to bottom: [`serve`] logs in, then takes
+//! A session is one task with two connections, and it reads top to bottom: [`serve`] logs in, then takes
 //! one command at a time, has it admitted, forwards it and relays the reply.
 
 mod budget;
 mod certificate;
 mod commands;
+mod connections;
 mod door;
-mod fault;
 mod files;
-mod inbox;
-mod legs;
-mod link;
 mod listener;
 mod local;
 mod login;
@@ -35,14 +32,14 @@ pub use files::FileLimit;
 pub use listener::Listener;
 
 use self::budget::{Budget, Share, Turns};
-use self::fault::{Fault, Party};
-use self::legs::Legs;
+use self::connections::Connections;
 use self::login::PasswordKey;
 use self::state::State;
 use self::statements::Statements;
 use crate::admission::{Admission, Gate, Reader, Subject};
-use crate::backend::{Control, Server};
+use crate::backend::Backend;
 use crate::config::Settings;
+use crate::net::{Fault, Party};
 use crate::telemetry::Telemetry;
 use crate::wlm::Wlm;
 
@@ -55,8 +52,7 @@ pub struct Reloadable {
 /// What all sessions have in common.
 pub struct Shared {
     pub current: Arc<ArcSwap<Reloadable>>,
-    pub server: Arc<Server>,
-    pub control: Arc<Control>,
+    pub backend: Arc<Backend>,
     pub admission: Arc<Admission>,
     pub wlm: Arc<Wlm>,
     pub telemetry: Arc<Telemetry>,
@@ -77,7 +73,7 @@ pub struct Resources {
 struct Session {
     shared: Arc<Shared>,
     settings: Arc<Settings>,
-    legs: Legs,
+    connections: Connections,
     state: State,
     gate: Gate,
     /// Holds each small request in turn, so that none allocates.
@@ -111,5 +107,5 @@ async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
     }
     shared
         .telemetry
-        .session_closed(fault.map(|fault| fault.party.into()));
+        .session_closed(fault.map(|fault| fault.party));
 }

@@ -5,11 +5,11 @@ use opensrv_mysql::ErrorKind;
 
 use super::Session;
 use super::commands::PLAIN;
-use super::fault::Fault;
 use super::request::{Request, SMALL};
 use super::statement::Loaded;
 use super::statements::{Body, Unsent};
 use crate::admission::{Content, Refusal};
+use crate::net::Fault;
 use crate::sql::{Effect, Flavor};
 use crate::wire::answer::Encoding;
 use crate::wire::{Command, Ending, Execute, Shape, StatementId};
@@ -96,8 +96,11 @@ impl Session {
         }
         // Without this the server would read the values by older types, and store wrong ones.
         if let Some(unsent) = &entry.next.unsent
-            && let execute =
-                Execute::parse(request.payload(), entry.parameters, self.legs.capabilities)
+            && let execute = Execute::parse(
+                request.payload(),
+                entry.parameters,
+                self.connections.capabilities(),
+            )
             && !execute.as_ref().is_ok_and(Execute::has_types)
         {
             let amended = match (unsent, execute) {
@@ -135,7 +138,7 @@ impl Session {
             "Unknown prepared statement handler ({}) given to {function}",
             id.0
         );
-        self.legs
+        self.connections
             .send_error(ErrorKind::ER_UNKNOWN_STMT_HANDLER, &message)
             .await
     }
@@ -164,8 +167,11 @@ impl Session {
             return Ok(());
         };
         if entry.parameters > 0 {
-            let execute =
-                Execute::parse(request.payload(), entry.parameters, self.legs.capabilities);
+            let execute = Execute::parse(
+                request.payload(),
+                entry.parameters,
+                self.connections.capabilities(),
+            );
             match execute.and_then(Execute::types) {
                 Ok(Some(types)) => entry.next.unsent = Some(Unsent::Kept(types)),
                 Ok(None) => {}
@@ -174,7 +180,7 @@ impl Session {
         }
         if entry.next.forget_long_data() {
             let reset = Command::reset_statement(self.statements.resolve(id));
-            let _ = self.legs.command(&reset).await?;
+            let _ = self.connections.server.command(&reset).await?;
         }
         Ok(())
     }

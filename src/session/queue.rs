@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::Session;
-use super::fault::Fault;
 use crate::admission::Refusal;
+use crate::net::Fault;
 use crate::wire::Command;
 
 impl Session {
@@ -15,11 +15,11 @@ impl Session {
             let ping_at = self.state.last_reply + self.state.wait_timeout / 2;
             tokio::select! {
                 biased;
-                filled = self.legs.client.fill() => filled?,
-                filled = self.legs.server.fill() => return Err(self.server_left(filled).await),
+                filled = self.connections.client.fill() => filled?,
+                filled = self.connections.server.stream.fill() => return Err(self.server_left(filled).await),
                 turn = self.gate.turn() => return Ok(turn),
                 () = tokio::time::sleep_until(ping_at.into()) => {
-                    let _ = self.legs.command(Command::PING).await?;
+                    let _ = self.connections.server.command(Command::PING).await?;
                     self.state.last_reply = Instant::now();
                 }
             }

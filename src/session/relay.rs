@@ -4,9 +4,9 @@
 use std::time::Instant;
 
 use super::Session;
-use super::fault::{Fault, Party};
 use super::request::Request;
 use crate::admission::Mark;
+use crate::net::{Fault, Party};
 use crate::wire::frame::{self, HEAD, Head};
 use crate::wire::{Command, Ending, Finished, Reply, Shape, Step};
 
@@ -28,12 +28,12 @@ impl Session {
     /// Sends the request to the server, in the frames that it came in.
     pub(super) async fn forward(&mut self, request: &Request) -> Result<(), Fault> {
         let sent = match request.frame() {
-            Some(frame) => self.legs.server.send(frame).await,
+            Some(frame) => self.connections.server.stream.send(frame).await,
             None => Box::pin(self.forward_frames(request)).await,
         };
         if let Err(fault) = sent {
             // A server that stops reading has usually said why.
-            let _ = self.legs.server.fill().await;
+            let _ = self.connections.server.stream.fill().await;
             return Err(Box::pin(self.server_left(Err(fault))).await);
         }
         Ok(())
@@ -41,29 +41,37 @@ impl Session {
 
     async fn forward_frames(&mut self, request: &Request) -> Result<(), Fault> {
         for (head, body) in frame::split(request.payload(), request.sequence()) {
-            self.legs.server.send(&head.to_bytes()).await?;
-            self.legs.server.send(body).await?;
+            self.connections
+                .server
+                .stream
+                .send(&head.to_bytes())
+                .await?;
+            self.connections.server.stream.send(body).await?;
         }
         Ok(())
     }
 
     /// The server has spoken unasked, which it does only to say why it is closing, or has closed.
     pub(super) async fn server_left(&mut self, filled: Result<(), Fault>) -> Fault {
-        let _ = self.legs.client.send(self.legs.server.pending()).await;
+        let _ = self
+            .connections
+            .client
+            .send(self.connections.server.stream.pending())
+            .await;
         filled
             .err()
             .unwrap_or(Party::Server.fault("ended the session"))
     }
 
     pub(super) async fn relay(&mut self, shape: Shape) -> Result<End, Fault> {
-        let mut reply = Reply::new(shape, self.legs.capabilities);
+        let mut reply = Reply::new(shape, self.connections.capabilities());
         let mut marks = Vec::new();
         let mut sent = 0;
         self.listen().await?;
         loop {
             let mut length = 0;
             let wants_file = loop {
-                let pending = &self.legs.server.pending()[length..];
+                let pending = &self.connections.server.stream.pending()[length..];
                 let (used, step) = reply.advance(pending).map_err(Party::Server.blame())?;
                 let start = length;
                 length += used;
@@ -105,18 +113,18 @@ impl Session {
     async fn listen(&mut self) -> Result<(), Fault> {
         tokio::select! {
             biased;
-            filled = self.legs.server.fill() => filled,
-            filled = self.legs.client.fill() => filled,
+            filled = self.connections.server.stream.fill() => filled,
+            filled = self.connections.client.fill() => filled,
         }
     }
 
     /// Passes the client this much of the server's inbox.
     pub(super) async fn send_rest(&mut self, length: usize) -> Result<(), Fault> {
-        self.legs
+        self.connections
             .client
-            .send(&self.legs.server.pending()[..length])
+            .send(&self.connections.server.stream.pending()[..length])
             .await?;
-        self.legs.server.consume(length);
+        self.connections.server.stream.consume(length);
         Ok(())
     }
 
@@ -137,7 +145,10 @@ impl Session {
     /// LOAD DATA LOCAL. If the client leaves, the closing empty packet is never sent, so the
     /// server cannot take half a file for a whole one.
     async fn forward_file(&mut self) -> Result<(), Fault> {
-        let (client, server) = (&mut self.legs.client, &mut self.legs.server);
+        let (client, server) = (
+            &mut self.connections.client,
+            &mut self.connections.server.stream,
+        );
         let (mut skip, mut continued) = (0usize, false);
         loop {
             let pending = client.pending();
@@ -164,12 +175,12 @@ impl Session {
     }
 
     async fn forward_binlog_acks(&mut self) -> Result<(), Fault> {
-        let client = &mut self.legs.client;
+        let client = &mut self.connections.client;
         while let Some(head) = Head::parse(client.pending())
             && let Some(packet) = client.pending().get(..HEAD + head.length)
             && Command::is_binlog_ack(&packet[HEAD..])
         {
-            self.legs.server.send(packet).await?;
+            self.connections.server.stream.send(packet).await?;
             client.consume(HEAD + head.length);
         }
         Ok(())
@@ -178,13 +189,13 @@ impl Session {
     /// The client has gone while its statement runs. The slot is held until the server has
     /// stopped, which it shows by closing: a read is cancelled, and a write is left to finish.
     pub(super) async fn outlast(&mut self) {
-        self.legs.client.close();
+        self.connections.client.close();
         let mut allowance = if self.gate.abandon() {
             MAX_DISCARDED
         } else {
             usize::MAX
         };
-        let server = &mut self.legs.server;
+        let server = &mut self.connections.server.stream;
         server.hang_up().await;
         while allowance > 0 {
             let length = server.pending().len();

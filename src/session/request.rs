@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::Session;
 use super::budget::counted;
-use super::fault::Fault;
 use crate::admission::Refusal;
+use crate::net::Fault;
 use crate::wire::frame::{self, HEAD, Head};
 
 /// A request up to this size reuses the session's own buffer.
@@ -93,16 +93,16 @@ impl Session {
         if may_close && self.gate.is_closing() {
             return Ok(None);
         }
-        if self.legs.client.pending().is_empty() {
+        if self.connections.client.pending().is_empty() {
             tokio::select! {
                 biased;
-                filled = self.legs.client.fill() => filled?,
-                filled = self.legs.server.fill() => return Err(Box::pin(self.server_left(filled)).await),
+                filled = self.connections.client.fill() => filled?,
+                filled = self.connections.server.stream.fill() => return Err(Box::pin(self.server_left(filled)).await),
                 () = self.gate.closing(), if may_close => return Ok(None),
             }
         }
 
-        let client = &mut self.legs.client;
+        let client = &mut self.connections.client;
         if let Some(head) = Head::parse(client.pending())
             && head.length <= REUSED - HEAD
             && let Some(whole) = client.pending().get(..HEAD + head.length)
@@ -119,7 +119,7 @@ impl Session {
     }
 
     async fn read_large(&mut self) -> Result<Request, Fault> {
-        let mut head = self.legs.client.read_head().await?;
+        let mut head = self.connections.client.read_head().await?;
         let mut bytes = head.to_bytes().to_vec();
         let mut share = self.shared.resources.statement_bytes.empty_share();
         let limit = self.settings.limits.statement_bytes;
@@ -133,12 +133,12 @@ impl Session {
             // Room is taken as the bytes come, so that a mere claim of length holds none.
             let mut left = head.length;
             while left > 0 {
-                let arrived = bytes.len() + self.legs.client.pending().len();
+                let arrived = bytes.len() + self.connections.client.pending().len();
                 let step = left.min(SMALL.max(4 * arrived));
                 if refusal.is_none() && !share.resize(counted(bytes.len() - HEAD + step), limit) {
                     refusal = Some(Refusal::OutOfStatementBytes { limit });
                 }
-                let client = &mut self.legs.client;
+                let client = &mut self.connections.client;
                 if refusal.is_some() {
                     // Enough is kept to tell which command it was, and an execute's types.
                     bytes.truncate(SMALL);
@@ -156,9 +156,9 @@ impl Session {
             if !head.is_continued() {
                 break;
             }
-            head = self.legs.client.read_head().await?;
+            head = self.connections.client.read_head().await?;
         }
-        self.legs.client.sequence = head.sequence.wrapping_add(1);
+        self.connections.client.sequence = head.sequence.wrapping_add(1);
         let bytes = Bytes::from_owner(Counted {
             bytes,
             _share: share,
@@ -172,7 +172,7 @@ impl Session {
     async fn check_size(&mut self, size: usize) -> Result<(), Refusal> {
         if size > self.max_packet() {
             // It may have been raised a moment ago, as it often is before a restore.
-            self.shared.control.refresh().await;
+            self.shared.backend.refresh().await;
             if size > self.max_packet() {
                 return Err(Refusal::TooLarge {
                     limit: self.max_packet(),
@@ -186,7 +186,7 @@ impl Session {
     fn max_packet(&self) -> usize {
         let now = self
             .shared
-            .control
+            .backend
             .facts()
             .map(|facts| facts.max_allowed_packet);
         let at_login = self

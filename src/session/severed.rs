@@ -1,8 +1,8 @@
 //! Runs a session so that it can be ended wherever it waits.
 
 use super::Session;
-use super::fault::{Fault, Party};
 use crate::admission::Severance;
+use crate::net::{Fault, Party};
 
 impl Session {
     pub(super) async fn run_until_severed(&mut self) -> Result<(), Fault> {
@@ -29,7 +29,10 @@ impl Session {
         if !self.gate.is_answered() {
             let (message, cause) = (stopped.message(false), &fault.cause);
             let message = format!("{message}; {cause}; closing the connection");
-            let _ = self.legs.send_error(stopped.refusal.code(), &message).await;
+            let _ = self
+                .connections
+                .send_error(stopped.refusal.code(), &message)
+                .await;
         }
         tokio::select! {
             _ = silence => {}

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use super::Session;
 use super::commands::PLAIN;
-use super::fault::{Fault, Party};
 use super::relay::End;
 use super::request::{Request, SMALL};
 use super::statements::Next;
 use crate::admission::{self, Ask, Content, Decision, Refusal, Stopped, Subject, without_stalling};
+use crate::net::{Fault, Party};
 use crate::sql::Effect;
 use crate::wire::answer::{Answer, Encoding};
 use crate::wire::frame::Head;
@@ -167,7 +167,7 @@ impl Session {
             Ending::Error { code } => INTERRUPTED.contains(&code),
             _ => stopped.read_only,
         };
-        let pending = self.legs.server.pending();
+        let pending = self.connections.server.stream.pending();
         let Some((last, head)) = end
             .last
             .filter(|_| replace)
@@ -175,14 +175,14 @@ impl Session {
         else {
             return self.send_rest(end.length).await;
         };
-        let mut answer = Answer::new(head.sequence, self.legs.capabilities);
+        let mut answer = Answer::new(head.sequence, self.connections.capabilities());
         answer.error(
             stopped.refusal.code(),
             &stopped.message(self.state.in_transaction()),
         );
         let rest = [&pending[..last], answer.bytes()].concat();
-        self.legs.server.consume(end.length);
-        self.legs.client.send(&rest).await
+        self.connections.server.stream.consume(end.length);
+        self.connections.client.send(&rest).await
     }
 
     async fn refuse_statement(
@@ -209,7 +209,7 @@ impl Session {
         let fault = self.cancel_lost();
         let message = format!("wlm: not run: {}; closing the connection", fault.cause);
         Box::pin(
-            self.legs
+            self.connections
                 .send_error(opensrv_mysql::ErrorKind::ER_QUERY_INTERRUPTED, &message),
         )
         .await?;

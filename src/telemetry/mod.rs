@@ -19,6 +19,8 @@ pub use histogram::Distribution;
 use events::Ring;
 use histogram::Histogram;
 
+use crate::net::Party;
+
 /// How a statement is treated: passed on, judged, given a slot, or answered by the proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -26,14 +28,6 @@ pub enum Class {
     Trivial,
     Work,
     Wlm,
-}
-
-/// Whose fault it was that a session ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
-    Client,
-    Server,
-    Proxy,
 }
 
 /// In the order of the variants.
@@ -97,8 +91,8 @@ impl Telemetry {
         self.sessions_opened.fetch_add(1, Relaxed);
     }
 
-    pub fn session_closed(&self, fault: Option<Blame>) {
-        let ending = fault.map_or(ENDINGS.len() - 1, |blame| blame as usize);
+    pub fn session_closed(&self, fault: Option<Party>) {
+        let ending = fault.map_or(ENDINGS.len() - 1, |party| party as usize);
         self.sessions_closed[ending].fetch_add(1, Relaxed);
     }
 

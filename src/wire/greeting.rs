@@ -3,24 +3,24 @@
 use super::{Capabilities, Cursor, Malformed};
 
 #[derive(Debug, Clone)]
-pub struct Greeting<'a> {
-    pub version: &'a [u8],
+pub struct Greeting {
+    pub version: Vec<u8>,
     pub connection_id: u32,
     pub capabilities: Capabilities,
     /// The server's default.
     pub collation: u8,
     pub nonce: Vec<u8>,
-    payload: &'a [u8],
+    payload: Vec<u8>,
     flags_at: usize,
 }
 
-impl<'a> Greeting<'a> {
-    pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
+impl<'a> Greeting {
+    pub fn parse(payload: &[u8]) -> Result<Self, Malformed> {
         let mut cursor = Cursor::new(payload, "greeting: this is not a MySQL or MariaDB server");
         if cursor.u8()? != 10 {
             return Err(cursor.malformed());
         }
-        let version = cursor.c_string();
+        let version = cursor.c_string().to_vec();
         let connection_id = cursor.u32()?;
         let mut nonce = cursor.bytes(8)?.to_vec();
         cursor.u8()?;
@@ -40,14 +40,14 @@ impl<'a> Greeting<'a> {
             capabilities,
             collation,
             nonce,
-            payload,
+            payload: payload.to_vec(),
             flags_at,
         })
     }
 
     /// The same packet with other capabilities.
     pub fn offering(&self, capabilities: Capabilities) -> Vec<u8> {
-        let mut payload = self.payload.to_vec();
+        let mut payload = self.payload.clone();
         let flags = &mut payload[self.flags_at..];
         let basic = capabilities.basic();
         flags[..2].copy_from_slice(&basic[..2]);

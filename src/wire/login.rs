@@ -31,6 +31,11 @@ impl Plugin {
         }
     }
 
+    /// What a client of a SHA-2 login sends to be given the server's RSA key.
+    pub fn key_request(self) -> &'static [u8] {
+        if self == Self::Sha256 { &[1] } else { &[2] }
+    }
+
     /// Ends a login as a wrong password does. The server counts an abandoned or broken handshake
     /// against the proxy's host and in time blocks it; a wrong password it does not count so.
     pub fn wrong_proof(self) -> &'static [u8] {
@@ -163,6 +168,10 @@ impl<'a> Login<'a> {
             plugin_name,
             attributes,
         }
+    }
+
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {

@@ -81,7 +81,7 @@ impl Wlm {
             new.build_matcher()?;
         }
         new.policy.paused = new.saved.paused;
-        grants::check(&self.control, &old, &new)?;
+        grants::check(&self.backend, &old, &new)?;
         match self.store.commit(&old.saved, &new.saved, &event) {
             // A reload has only its event to store, and must work on a full disk.
             Err(error) if new.saved == old.saved => tracing::warn!("an event is lost: {error}"),

@@ -10,36 +10,36 @@ use tokio::runtime::Handle;
 
 use super::change::State;
 use super::error::{Cause, Error};
-use crate::backend::{Control, Need};
+use crate::backend::{Backend, Need};
 use crate::groups::Values;
 use crate::rules::Rule;
 
 /// A rule or a limit, in words, and what it asks of the control account.
 type Needs = Vec<(String, Need)>;
 
-pub(super) fn check(control: &Control, old: &State, new: &State) -> Result<(), Error> {
+pub(super) fn check(backend: &Backend, old: &State, new: &State) -> Result<(), Error> {
     let mut needs = of_rules(new.saved.rules_changed_since(&old.saved));
     if !Arc::ptr_eq(&old.groups, &new.groups) {
         needs.extend(of_groups(new, &declarations(old).into_iter().collect()));
     }
     // The GRANT that the last refusal asked for may have been run a moment ago.
-    if first_unmet(control, &needs).is_some() {
-        Handle::current().block_on(control.refresh());
+    if first_unmet(backend, &needs).is_some() {
+        Handle::current().block_on(backend.refresh());
     }
-    first_unmet(control, &needs).map_or(Ok(()), |problem| Err(Cause::Denied.because(problem)))
+    first_unmet(backend, &needs).map_or(Ok(()), |problem| Err(Cause::Denied.because(problem)))
 }
 
 /// Tells of a rule or limit that is in force without its grant: one that was revoked, or that was
 /// in the groups file at the start.
-pub(super) fn warning(control: &Control, state: &State) -> Option<String> {
+pub(super) fn warning(backend: &Backend, state: &State) -> Option<String> {
     let mut needs = of_rules(state.saved.rules.values());
     needs.extend(of_groups(state, &HashSet::new()));
-    first_unmet(control, &needs)
+    first_unmet(backend, &needs)
 }
 
-fn first_unmet(control: &Control, needs: &Needs) -> Option<String> {
+fn first_unmet(backend: &Backend, needs: &Needs) -> Option<String> {
     needs.iter().find_map(|(what, need)| {
-        let missing = control.require(*need).err()?;
+        let missing = backend.require(*need).err()?;
         Some(format!("{what} cannot be enforced: {missing}"))
     })
 }

@@ -92,7 +92,7 @@ impl Wlm {
         let earlier = self.watch.lock().refused.take();
         let earlier = earlier.filter(|refused| refused.digest == digest);
         let is_settled = earlier.is_some();
-        let server = self.control.facts();
+        let server = self.backend.facts();
         let reason = match earlier {
             Some(refused)
                 if refused.against.as_ptr() == Arc::as_ptr(&state) && refused.server == server =>

@@ -41,7 +41,7 @@ pub use table::{Column, ColumnKind, Row, Table};
 pub use verb::{Key, Verb, verbs};
 
 use crate::admission::Admission;
-use crate::backend::Control;
+use crate::backend::Backend;
 use crate::config::Settings;
 use crate::sql::Dialect;
 use crate::store::Store;
@@ -63,7 +63,7 @@ pub struct Wlm {
     changing: Mutex<()>,
     store: Store,
     admission: Arc<Admission>,
-    control: Arc<Control>,
+    backend: Arc<Backend>,
     telemetry: Arc<Telemetry>,
     reload: Reload,
     started: Instant,
@@ -107,7 +107,7 @@ impl Wlm {
         settings: Arc<Settings>,
         store: Store,
         admission: Arc<Admission>,
-        control: Arc<Control>,
+        backend: Arc<Backend>,
         telemetry: Arc<Telemetry>,
         reload: Reload,
     ) -> Result<Arc<Self>, OpenError> {
@@ -115,7 +115,7 @@ impl Wlm {
         telemetry.restore_events(store.events()?);
         store.restore_history(admission.patterns())?;
         admission.install(state.policy.clone());
-        if let Some(warning) = grants::warning(&control, &state) {
+        if let Some(warning) = grants::warning(&backend, &state) {
             tracing::warn!("{warning}");
         }
         Ok(Arc::new(Self {
@@ -124,7 +124,7 @@ impl Wlm {
             saved_events: telemetry.event_count().into(),
             store,
             admission,
-            control,
+            backend,
             telemetry,
             reload,
             started: Instant::now(),

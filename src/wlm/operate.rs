@@ -98,8 +98,8 @@ impl Wlm {
 
 fn status(wlm: &Wlm) -> Vec<Row> {
     let state = wlm.state.load_full();
-    let facts = wlm.control.facts();
-    let server = match wlm.control.health() {
+    let facts = wlm.backend.facts();
+    let server = match wlm.backend.health() {
         Health::Connected => "connected".to_owned(),
         Health::Refused(why) => format!("refuses the control account: {why}"),
         Health::Unreachable(why) => format!("unreachable: {why}"),
@@ -149,7 +149,7 @@ fn status(wlm: &Wlm) -> Vec<Row> {
     });
     rows.extend(
         warnings(&state)
-            .chain(grants::warning(&wlm.control, &state))
+            .chain(grants::warning(&wlm.backend, &state))
             .chain(for_root)
             .map(|warning| row!["warning", warning]),
     );

@@ -27,8 +27,8 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
     let groups = proxy.admission.groups();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "server": proxy.control.facts().map(|facts| facts.version.clone()),
-        "connected": proxy.control.health() == Health::Connected,
+        "server": proxy.backend.facts().map(|facts| facts.version.clone()),
+        "connected": proxy.backend.health() == Health::Connected,
         "alerts": alerts(proxy),
         "sessions": proxy.admission.sessions(),
         "timeline": timeline.points(),
@@ -42,9 +42,9 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
 }
 
 fn alerts(proxy: &Proxy) -> Vec<&'static str> {
-    let health = proxy.control.health();
+    let health = proxy.backend.health();
     let lacks_grants = proxy
-        .control
+        .backend
         .facts()
         .is_some_and(|facts| !facts.grants.missing.is_empty());
     let alerts = [

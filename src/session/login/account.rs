@@ -6,10 +6,9 @@
 use std::net::IpAddr;
 
 use super::host;
-use crate::backend::Server;
+use crate::backend::ServerConnection;
 use crate::config::Settings;
-use crate::session::fault::Fault;
-use crate::session::legs::Legs;
+use crate::net::Fault;
 
 pub struct Account {
     /// Empty for an anonymous account.
@@ -26,10 +25,11 @@ pub struct Origin {
 
 impl Account {
     /// The cast keeps the answer in UTF-8, and the limit overrides `sql_select_limit`.
-    pub async fn ask(legs: &mut Legs) -> Result<Result<Self, String>, Fault> {
-        let told = legs
-            .ask("SELECT CAST(CURRENT_USER() AS BINARY) LIMIT 1")
-            .await?;
+    pub async fn ask(server: &mut ServerConnection) -> Result<Result<Self, String>, Fault> {
+        let told = server
+            .value("SELECT CAST(CURRENT_USER() AS BINARY) LIMIT 1")
+            .await?
+            .map_err(|error| error.message);
         Ok(told.and_then(|name| match name.rsplit_once('@') {
             Some((user, host)) => Ok(Self {
                 user: user.into(),
@@ -42,14 +42,13 @@ impl Account {
     /// After the server's OK. Gives the account if it had to be asked for, or why the client is
     /// turned away. What cannot be checked is refused.
     pub async fn check(
-        legs: &mut Legs,
-        server: &Server,
+        server: &mut ServerConnection,
         settings: &Settings,
         origin: Origin,
     ) -> Result<Result<Option<Self>, String>, Fault> {
-        if server.is_socket() {
-            let refusal = match legs.ask("SHOW CREATE USER CURRENT_USER()").await? {
-                Err(error) => Some(format!("cannot check how this account logs in: {error}")),
+        if server.dialer().is_socket() {
+            let refusal = match server.value("SHOW CREATE USER CURRENT_USER()").await? {
+                Err(error) => Some(format!("cannot check how this account logs in: {}", error.message)),
                 Ok(text) => ["unix_socket", "auth_socket"].iter().any(|plugin| text.contains(plugin)).then(|| {
                     "this account can log in by OS identity, which over the server's socket is the \
                      proxy's; use an account with a password only, or a TCP --backend"
@@ -60,11 +59,11 @@ impl Account {
                 return Ok(Err(refusal));
             }
         }
-        if origin.is_this_host || server.sends_proxy_header() {
+        if origin.is_this_host || server.dialer().sends_proxy_header() {
             return Ok(Ok(None));
         }
 
-        let account = match Self::ask(legs).await? {
+        let account = match Self::ask(server).await? {
             Ok(account) => account,
             Err(error) => return Ok(Err(format!("cannot check this account's host: {error}"))),
         };

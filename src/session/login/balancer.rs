@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use ppp::{HeaderResult, PartialResult, v1, v2};
 
-use crate::session::fault::{Fault, Party};
-use crate::session::link::Link;
+use crate::net::PacketStream;
+use crate::net::{Fault, Party};
 
 /// `None` for the balancer's own connections, such as health checks.
-pub async fn read_header(client: &mut Link) -> Result<Option<SocketAddr>, Fault> {
+pub async fn read_header(client: &mut PacketStream) -> Result<Option<SocketAddr>, Fault> {
     loop {
         client.fill().await?;
         let (length, source) = match HeaderResult::parse(client.pending()) {

@@ -1,88 +1,152 @@
 //! The rounds of a login, relayed until the server accepts or denies it.
 
-use crate::backend::password;
-use crate::session::Shared;
-use crate::session::fault::{Fault, Party};
-use crate::session::legs::Legs;
-use crate::wire::{AuthStep, Login, Plugin, ServerError};
+use std::io;
+use std::time::Duration;
 
-/// Shows in the server's log for a client that left without logging in.
-const PLACEHOLDER_USER: &str = "wlm-proxy-probe";
+use opensrv_mysql::ErrorKind;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::backend::Authentication;
+use crate::config::Limits;
+use crate::net::{Fault, PacketStream, Party, Stream};
+use crate::session::{Reloadable, Shared};
+use crate::wire::answer::Answer;
+use crate::wire::{AuthStep, Capabilities, Greeting, Login, Plugin, ServerError};
+
+/// For telling a client why it is turned away, and for withdrawing its login.
+pub const FAREWELL: Duration = Duration::from_secs(2);
 const BAD_HANDSHAKE: u16 = 1043;
-
-/// What the server is waiting for.
-#[derive(Debug, Clone, Copy)]
-pub enum Owed {
-    Nothing,
-    Login,
-    Answer(Plugin),
-}
 
 pub struct Exchange<'a> {
     pub shared: &'a Shared,
-    pub legs: &'a mut Legs,
-    pub packet_limit: usize,
-    pub owed: Owed,
+    pub limits: &'a Limits,
+    pub client: &'a mut PacketStream,
+    pub server: Authentication<'a>,
 }
 
 impl Exchange<'_> {
-    /// Whether the server would take a password in clear. `sha256_password` alone does not trust a socket.
-    fn server_is_secure(&self, plugin: Plugin) -> bool {
-        self.legs.server.encrypted || (self.shared.server.is_socket() && plugin != Plugin::Sha256)
+    /// Returns the client's handshake response, and what it was offered.
+    pub async fn greet(
+        &mut self,
+        greeting: &Greeting,
+        current: &Reloadable,
+    ) -> Result<(Vec<u8>, Capabilities), Fault> {
+        let tls_required = current.settings.tls.require;
+        let mut offered = greeting.capabilities;
+        if tls_required || current.certificate.is_configured() {
+            offered |= Capabilities::SSL;
+        }
+        let mut response = self.ask_client(&greeting.offering(offered)).await?;
+        if offered.contains(Capabilities::SSL) && Login::asks_for_tls(&response) {
+            let acceptor = current.certificate.acceptor();
+            self.client
+                .encrypt(|stream, early| accept(acceptor, stream, early))
+                .await?;
+            response = self.client.read_packet(self.limits.login_packet).await?;
+        } else if tls_required {
+            return Err(
+                Party::Client.fault("this proxy takes only encrypted connections (tls.require)")
+            );
+        }
+        Ok((response, offered))
     }
 
-    fn legs_differ(&self, plugin: Plugin) -> bool {
-        self.legs.client.encrypted != self.server_is_secure(plugin)
+    /// Secures the server connection as configured, and relays the login. Returns the server's OK or
+    /// ERR, which the client has not yet seen.
+    pub async fn log_in(
+        &mut self,
+        greeting: &Greeting,
+        login: &Login<'_>,
+    ) -> Result<Vec<u8>, Fault> {
+        self.server.connection.capabilities = login.capabilities;
+        let dialer = self.server.connection.dialer();
+        // Also over a socket, so that an account with REQUIRE SSL can log in.
+        let encrypt = dialer.wants_tls(greeting.capabilities, self.client.encrypted);
+        let encrypt = encrypt.map_err(Party::Proxy.blame())?;
+        let mut capabilities = login.capabilities;
+        capabilities.set(Capabilities::SSL, encrypt);
+        if encrypt {
+            let mut request = login.payload().to_vec();
+            let preamble = Login::set_capabilities(&mut request, capabilities);
+            self.server.encrypt(preamble).await?;
+        }
+        let mut first = self.forwardable(login);
+        Login::set_capabilities(&mut first, capabilities);
+        self.relay(&first, login.plugin).await
     }
 
-    /// The packet to forward for `login`. A proof that depends on the client's leg is withheld
-    /// where the legs differ, so that the server asks again and the answer can be translated.
-    pub fn forwardable(&self, login: &Login<'_>, payload: &[u8]) -> Vec<u8> {
+    /// Like [`Self::log_in`], for a COM_CHANGE_USER.
+    pub async fn change_user(&mut self, login: &Login<'_>) -> Result<Vec<u8>, Fault> {
+        self.relay(&self.forwardable(login), login.plugin).await
+    }
+
+    /// The fault of a login whose time has run out.
+    pub fn timed_out(&self) -> Fault {
+        let party = if self.server.is_servers_turn() {
+            Party::Server
+        } else {
+            Party::Client
+        };
+        late(party, self.limits)
+    }
+
+    /// Leaves the server no half-done handshake, and tells the client of the fault.
+    pub async fn abort(&mut self, fault: Fault) -> Fault {
+        // Pools take "access denied" for final, and try again after other errors.
+        let kind = match fault.party {
+            Party::Server => ErrorKind::ER_UNKNOWN_ERROR,
+            Party::Client | Party::Proxy => ErrorKind::ER_ACCESS_DENIED_ERROR,
+        };
+        let _ = timeout(FAREWELL, self.server.withdraw()).await;
+        let mut answer = Answer::new(self.client.sequence, self.server.connection.capabilities);
+        answer.error(kind, &fault.message());
+        let _ = timeout(FAREWELL, self.client.send(answer.bytes())).await;
+        fault
+    }
+
+    fn security_differs(&self, plugin: Plugin) -> bool {
+        self.client.encrypted != self.server.is_secure(plugin)
+    }
+
+    /// The packet to forward for `login`. A proof that depends on the client's connection being
+    /// secure is withheld where the two differ, so that the server asks again and the answer can be
+    /// translated.
+    fn forwardable(&self, login: &Login<'_>) -> Vec<u8> {
         match login.plugin {
-            Plugin::Sha256 | Plugin::ClearText if self.legs_differ(login.plugin) => {
+            Plugin::Sha256 | Plugin::ClearText if self.security_differs(login.plugin) => {
                 login.without_proof()
             }
-            _ => payload.to_vec(),
+            _ => login.payload().to_vec(),
         }
     }
 
-    /// Sends the client's first packet and relays the rest. Returns the server's OK or ERR, which
-    /// the client has not yet seen.
-    ///
     /// The client is read only in answer to a challenge, so none of its packets can slip through
     /// as a command behind the OK.
-    pub async fn run(&mut self, first: &[u8], mut plugin: Plugin) -> Result<Vec<u8>, Fault> {
-        self.tell_server(first).await?;
+    async fn relay(&mut self, first: &[u8], plugin: Plugin) -> Result<Vec<u8>, Fault> {
+        self.server.start(first, plugin).await?;
         loop {
-            let packet = self.legs.server.read_packet(self.packet_limit).await?;
-            let step = AuthStep::parse(&packet, self.legs.capabilities);
-            match step {
+            let packet = self.server.receive().await?;
+            let plugin = self.server.plugin();
+            let asks_for_password = match self.server.step(&packet) {
                 AuthStep::Accepted => return Ok(packet),
                 AuthStep::Denied => {
                     // The server holds it against the proxy's host, and in time blocks everybody.
                     if ServerError::parse(&packet).is_some_and(|it| it.code == BAD_HANDSHAKE) {
-                        self.shared.control.clear_connect_errors().await;
+                        self.shared.backend.clear_connect_errors().await;
                     }
                     return Ok(packet);
                 }
-                AuthStep::Switch {
-                    plugin: next,
-                    nonce,
-                } => {
-                    plugin = next;
-                    self.legs.nonce = nonce.to_vec();
-                }
-                // A cached password: the OK follows with no turn for the client.
-                AuthStep::More([3]) if plugin == Plugin::CachingSha2 => {
-                    self.legs.client.send_packet(&packet).await?;
-                    continue;
-                }
-                AuthStep::More(_) => {}
+                AuthStep::Switch { .. } => plugin == Plugin::Sha256,
+                AuthStep::More(data) => plugin == Plugin::CachingSha2 && data == [4],
+            };
+            if self.server.is_servers_turn() {
+                self.client.send_packet(&packet).await?;
+                continue;
             }
-            self.owed = Owed::Answer(plugin);
             if plugin == Plugin::ClearText
-                && self.legs.client.encrypted
-                && !self.server_is_secure(plugin)
+                && self.client.encrypted
+                && !self.server.is_secure(plugin)
             {
                 return Err(Party::Proxy.fault(
                     "this account sends its password in clear, and the connection to the server \
@@ -90,87 +154,69 @@ impl Exchange<'_> {
                 ));
             }
 
-            let mut answer = self.ask_client(&packet).await?;
-            let asks_for_password = matches!(
-                (plugin, step),
-                (Plugin::CachingSha2, AuthStep::More([4]))
-                    | (Plugin::Sha256, AuthStep::Switch { .. })
-            );
+            let answer = self.ask_client(&packet).await?;
             let is_empty = matches!(answer[..], [] | [0]);
-            if asks_for_password && self.legs_differ(plugin) && !is_empty {
-                let key_request = [if plugin == Plugin::Sha256 { 1 } else { 2 }];
-                answer = match self.legs.client.encrypted {
-                    true => self.seal(&answer, &key_request).await?,
-                    false => self.unseal(answer, &key_request).await?,
-                };
+            if asks_for_password && self.security_differs(plugin) && !is_empty {
+                let password = self.clear_password(answer, plugin).await?;
+                self.server.send_password(&password).await?;
+            } else {
+                self.server.send(&answer).await?;
             }
-            self.tell_server(&answer).await?;
         }
     }
 
     async fn ask_client(&mut self, packet: &[u8]) -> Result<Vec<u8>, Fault> {
-        self.legs.client.send_packet(packet).await?;
-        self.legs.client.read_packet(self.packet_limit).await
+        self.client.send_packet(packet).await?;
+        self.client.read_packet(self.limits.login_packet).await
     }
 
-    async fn tell_server(&mut self, packet: &[u8]) -> Result<(), Fault> {
-        self.owed = Owed::Nothing;
-        self.legs.server.send_packet(packet).await
-    }
-
-    /// A secure client has sent its password as it is; the plain server gets it encrypted.
-    async fn seal(&mut self, clear: &[u8], key_request: &[u8]) -> Result<Vec<u8>, Fault> {
-        let key = match self.shared.server.public_key() {
-            Some(pinned) => pinned,
-            None => {
-                self.legs.server.send_packet(key_request).await?;
-                let packet = self.legs.server.read_packet(self.packet_limit).await?;
-                packet.strip_prefix(&[1]).unwrap_or_default().to_vec()
-            }
-        };
-        password::encrypt(clear, &self.legs.nonce, &key).ok_or_else(|| {
-            Party::Proxy.fault(
-                "cannot encrypt the password with the server's RSA key; use TLS to the server",
-            )
-        })
-    }
-
-    /// A plain client encrypts with our key; the secure server gets the password as it is.
-    async fn unseal(&mut self, mut answer: Vec<u8>, key_request: &[u8]) -> Result<Vec<u8>, Fault> {
+    /// A secure client sends its password as it is; a plain one encrypts it with our key.
+    async fn clear_password(
+        &mut self,
+        mut answer: Vec<u8>,
+        plugin: Plugin,
+    ) -> Result<Vec<u8>, Fault> {
+        if self.client.encrypted {
+            return Ok(answer);
+        }
         let key = &self.shared.resources.password_key;
-        if answer == key_request {
+        if answer == plugin.key_request() {
             let pem = key
                 .public_pem()
                 .ok_or(Party::Proxy.fault("cannot make an RSA key"))?;
             answer = self.ask_client(&[&[1], pem.as_bytes()].concat()).await?;
         }
-        key.decrypt(&answer, &self.legs.nonce).ok_or_else(|| {
+        key.decrypt(&answer, self.server.nonce()).ok_or_else(|| {
             Party::Client.fault(
                 "the password was encrypted with a key that is not the proxy's; use TLS, or let \
                  the client fetch the key (--get-server-public-key)",
             )
         })
     }
+}
 
-    /// Ends a login that will not be finished, in a way that the server does not hold against us.
-    pub async fn withdraw(&mut self) -> Result<(), Fault> {
-        for _ in 0..4 {
-            match self.owed {
-                Owed::Nothing => break,
-                Owed::Login => {
-                    self.tell_server(&Login::placeholder(PLACEHOLDER_USER))
-                        .await?
-                }
-                Owed::Answer(plugin) => self.tell_server(plugin.wrong_proof()).await?,
-            }
-            let packet = self.legs.server.read_packet(self.packet_limit).await?;
-            match AuthStep::parse(&packet, self.legs.capabilities) {
-                AuthStep::Switch { plugin, .. } => self.owed = Owed::Answer(plugin),
-                AuthStep::More(_) => self.owed = Owed::Answer(Plugin::Other),
-                AuthStep::Denied => {}
-                AuthStep::Accepted => self.legs.quit().await,
-            }
+pub fn late(party: Party, limits: &Limits) -> Fault {
+    let limit = limits.login_time;
+    party.fault(format!(
+        "the login took too long (limits.login_time={limit:?})"
+    ))
+}
+
+async fn accept(acceptor: TlsAcceptor, stream: Stream, early: Vec<u8>) -> io::Result<Stream> {
+    let mut fed = Ok(());
+    let handshake = acceptor.accept_with(stream, |tls| {
+        let mut early = &early[..];
+        while fed.is_ok() && !early.is_empty() {
+            fed = match tls.read_tls(&mut early) {
+                Ok(0) => Err(io::ErrorKind::InvalidData.into()),
+                read => read.and_then(|_| {
+                    tls.process_new_packets()
+                        .map(drop)
+                        .map_err(io::Error::other)
+                }),
+            };
         }
-        Ok(())
-    }
+    });
+    fed?;
+    handshake.await.map(Stream::tls)
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::Account;
-use super::exchange::{Exchange, Owed};
+use super::account::Account;
+use super::exchange::Exchange;
+use crate::backend::Authentication;
 use crate::config::Settings;
+use crate::net::{Fault, Party};
 use crate::session::Session;
-use crate::session::fault::{Fault, Party};
 use crate::session::request::Request;
 use crate::session::state::State;
 use crate::wire::{Login, ok_status};
@@ -34,11 +35,10 @@ impl Exchange<'_> {
         let accepted = verdict.first() == Some(&0x00);
         if accepted {
             let account =
-                match Account::check(self.legs, &self.shared.server, settings, state.origin).await?
-                {
+                match Account::check(self.server.connection, settings, state.origin).await? {
                     Ok(account) => account.map(|account| account.user),
                     Err(why) => {
-                        self.legs.quit().await;
+                        self.server.connection.quit().await;
                         return Err(Party::Proxy.fault(format!("access denied: {why}")));
                     }
                 };
@@ -50,7 +50,7 @@ impl Exchange<'_> {
             state.dialect.set_collation(state.login_collation);
             state.see(ok_status(verdict).ok());
         }
-        self.legs.client.send_packet(verdict).await?;
+        self.client.send_packet(verdict).await?;
         Ok(accepted)
     }
 }
@@ -90,30 +90,31 @@ impl Session {
     pub(in crate::session) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
         let settings = Arc::clone(&self.shared.current.load().settings);
         let limits = &settings.limits;
-        let login = match Login::parse_change_user(request.payload(), self.legs.capabilities) {
-            Ok(login) => login,
-            Err(malformed) => return self.refuse_malformed(malformed).await,
-        };
+        let login =
+            match Login::parse_change_user(request.payload(), self.connections.capabilities()) {
+                Ok(login) => login,
+                Err(malformed) => return self.refuse_malformed(malformed).await,
+            };
         self.start_afresh();
         self.state.account = None;
         let before = Arc::clone(&self.state.client);
 
-        self.legs.server.sequence = 0;
-        let (shared, legs) = (&*self.shared, &mut self.legs);
         let mut exchange = Exchange {
-            shared,
-            legs,
-            packet_limit: limits.login_packet,
-            owed: Owed::Nothing,
+            shared: &self.shared,
+            limits,
+            client: &mut self.connections.client,
+            server: Authentication::change_user(&mut self.connections.server, limits.login_packet),
         };
         let change = async {
-            let first = exchange.forwardable(&login, request.payload());
-            let verdict = exchange.run(&first, login.plugin).await?;
+            let verdict = exchange.change_user(&login).await?;
             exchange
                 .conclude(&verdict, &login, &settings, &mut self.state, Some(&before))
                 .await
         };
         let outcome = timeout(limits.login_time, change).await;
-        exchange.end(outcome, limits).await.map(drop)
+        match outcome.unwrap_or_else(|_| Err(exchange.timed_out())) {
+            Ok(_) => Ok(()),
+            Err(fault) => Err(exchange.abort(fault).await),
+        }
     }
 }

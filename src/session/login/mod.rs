@@ -3,7 +3,6 @@
 mod account;
 mod balancer;
 mod exchange;
-mod handshake;
 mod host;
 mod identity;
 mod password_key;
@@ -14,30 +13,27 @@ use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
-use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::account::{Account, Origin};
 pub use self::password_key::PasswordKey;
 
-use self::exchange::{Exchange, Owed};
+use self::exchange::{Exchange, FAREWELL, late};
 use super::budget::Share;
-use super::fault::{Fault, Party};
-use super::legs::Legs;
-use super::link::Link;
+use super::connections::Connections;
 use super::state::State;
 use super::{FileLimit, Session, Shared};
+use crate::backend::{Authentication, Dialled};
 use crate::config::{Limits, Settings};
+use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::sql::Dialect;
 use crate::wire::answer::Answer;
-use crate::wire::{Capabilities, Greeting, Login, ServerError};
+use crate::wire::{Capabilities, Login};
 use crate::workload::Client;
 
 /// The server's `connect_timeout` has the same default as our time to log in. Ours must run out
 /// first, so that the handshake can still be ended cleanly.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// For telling a client why it is turned away, and for withdrawing its login.
-const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Takes a connection through its login. `None` if the server turned it away. The share is the
 /// session's place among the connections.
@@ -51,8 +47,8 @@ pub async fn open(
     let limits = &settings.limits;
     let deadline = Instant::now() + limits.login_time - HEAD_START.min(limits.login_time / 10);
     let local = socket.local_addr().map_err(Party::Client.blame())?;
-    let mut client = Link::new(
-        Box::new(socket),
+    let mut client = PacketStream::new(
+        Stream::Tcp(socket),
         Party::Client,
         limits.reply_buffer,
         Some(limits.client_stall),
@@ -80,18 +76,12 @@ pub async fn open(
         deadline,
         Party::Server,
         limits,
-        dial(shared, limits, peer, local),
+        shared.backend.dial(peer, local, limits),
     )
     .await;
-    let (server, packet) = match dialled {
-        Ok(dialled) => dialled,
-        Err(fault) => return Err(turn_away(&mut client, ErrorKind::ER_UNKNOWN_ERROR, fault).await),
-    };
-    if ServerError::parse(&packet).is_some() {
-        return client.send_packet(&packet).await.map(|()| None);
-    }
-    let greeting = match Greeting::parse(&packet).map_err(Party::Server.blame()) {
-        Ok(greeting) => greeting,
+    let (mut server, greeting) = match dialled {
+        Ok(Dialled::Greeted(server, greeting)) => (server, greeting),
+        Ok(Dialled::TurnedAway(packet)) => return client.send_packet(&packet).await.map(|()| None),
         Err(fault) => return Err(turn_away(&mut client, ErrorKind::ER_UNKNOWN_ERROR, fault).await),
     };
 
@@ -100,46 +90,39 @@ pub async fn open(
         address,
         is_this_host,
     };
-    let mut legs = Legs {
-        client,
-        server,
-        capabilities: Capabilities::PROTOCOL_41,
-        nonce: greeting.nonce.clone(),
-    };
     let mut state = State::new(
         Arc::new(Client::new("", address)),
         origin,
-        Dialect::of_server(greeting.version),
+        Dialect::of_server(&greeting.version),
         greeting.collation.into(),
     );
-    state.reset(shared.control.facts());
+    state.reset(shared.backend.facts());
 
     let mut exchange = Exchange {
         shared,
-        legs: &mut legs,
-        packet_limit: limits.login_packet,
-        owed: Owed::Login,
+        limits,
+        client: &mut client,
+        server: Authentication::login(&mut server, limits.login_packet),
     };
     let login = async {
         let (response, offered) = exchange.greet(&greeting, &current).await?;
         let login = Login::parse(&response, offered).map_err(Party::Client.blame())?;
-        exchange.legs.capabilities = login.capabilities;
-        let verdict = exchange.log_in(&greeting, &login, &response).await?;
+        let verdict = exchange.log_in(&greeting, &login).await?;
         exchange
             .conclude(&verdict, &login, settings, &mut state, None)
             .await
     };
     let outcome = timeout_at(deadline, login).await;
-    if !exchange.end(outcome, limits).await? {
-        return Ok(None);
+    match outcome.unwrap_or_else(|_| Err(exchange.timed_out())) {
+        Ok(true) => {}
+        Ok(false) => return Ok(None),
+        Err(fault) => return Err(exchange.abort(fault).await),
     }
     let session = Session {
         shared: Arc::clone(shared),
         settings: Arc::clone(settings),
-        gate: shared
-            .admission
-            .gate(greeting.connection_id, state.last_reply),
-        legs,
+        gate: shared.admission.gate(server.thread()),
+        connections: Connections { client, server },
         state,
         request_buffer: Default::default(),
         reader: Default::default(),
@@ -167,7 +150,7 @@ fn take_places(shared: &Shared, limits: &Limits) -> Result<(Share, Share), Fault
 }
 
 async fn real_peer(
-    client: &mut Link,
+    client: &mut PacketStream,
     peer: SocketAddr,
     settings: &Settings,
 ) -> Result<SocketAddr, Fault> {
@@ -182,20 +165,6 @@ async fn real_peer(
     }
 }
 
-/// Returns the server's leg and its first packet.
-async fn dial(
-    shared: &Shared,
-    limits: &Limits,
-    peer: SocketAddr,
-    local: SocketAddr,
-) -> Result<(Link, Vec<u8>), Fault> {
-    let unreachable = |error| Party::Server.fault(format!("cannot reach the server: {error}"));
-    let stream = shared.server.dial(peer, local).await.map_err(unreachable)?;
-    let mut server = Link::new(stream, Party::Server, limits.reply_buffer, None);
-    let packet = server.read_packet(limits.login_packet).await?;
-    Ok((server, packet))
-}
-
 async fn within<T>(
     deadline: Instant,
     party: Party,
@@ -206,42 +175,10 @@ async fn within<T>(
     outcome.map_err(|_| late(party, limits))?
 }
 
-fn late(party: Party, limits: &Limits) -> Fault {
-    let limit = limits.login_time;
-    party.fault(format!(
-        "the login took too long (limits.login_time={limit:?})"
-    ))
-}
-
 /// Sends an error in place of the greeting.
-async fn turn_away(client: &mut Link, kind: ErrorKind, fault: Fault) -> Fault {
+async fn turn_away(client: &mut PacketStream, kind: ErrorKind, fault: Fault) -> Fault {
     let mut answer = Answer::new(0, Capabilities::empty());
     answer.error(kind, &fault.message());
     let _ = timeout(FAREWELL, client.send(answer.bytes())).await;
     fault
-}
-
-impl Exchange<'_> {
-    /// After a fault, tells the client of it and leaves the server no half-done handshake.
-    async fn end(
-        &mut self,
-        outcome: Result<Result<bool, Fault>, Elapsed>,
-        limits: &Limits,
-    ) -> Result<bool, Fault> {
-        let awaited = match self.owed {
-            Owed::Nothing => Party::Server,
-            Owed::Login | Owed::Answer(_) => Party::Client,
-        };
-        let logged_in = outcome.unwrap_or_else(|_| Err(late(awaited, limits)));
-        if let Err(fault) = &logged_in {
-            // Pools take "access denied" for final, and try again after other errors.
-            let kind = match fault.party {
-                Party::Server => ErrorKind::ER_UNKNOWN_ERROR,
-                Party::Client | Party::Proxy => ErrorKind::ER_ACCESS_DENIED_ERROR,
-            };
-            let _ = timeout(FAREWELL, self.withdraw()).await;
-            let _ = timeout(FAREWELL, self.legs.send_error(kind, &fault.message())).await;
-        }
-        logged_in
-    }
 }

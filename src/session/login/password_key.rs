@@ -1,4 +1,4 @@
-//! The proxy's own RSA key, with which a SHA-2 login carries a password over a plain client leg.
+//! The proxy's own RSA key, with which a SHA-2 login carries a password over a plain client connection.
 
 use std::sync::OnceLock;
 
@@ -7,7 +7,7 @@ use aws_lc_rs::rsa::{KeySize, OAEP_SHA1_MGF1SHA1, OaepPrivateDecryptingKey, Priv
 
 use crate::backend::password::mask;
 
-/// The key that plain clients get when the server, whose own leg is secure, would send none.
+/// The key that plain clients get when the server, whose own connection is secure, would send none.
 /// Few proxies ever need it, so it is made on first use.
 #[derive(Default)]
 pub struct PasswordKey(OnceLock<Option<Pair>>);

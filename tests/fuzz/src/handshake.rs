@@ -25,7 +25,7 @@ fn greeting(packet: &[u8], offered: Capabilities) {
     let Ok(sent) = Greeting::parse(packet) else {
         return;
     };
-    Dialect::of_server(sent.version);
+    Dialect::of_server(&sent.version);
     let kept = sent.capabilities & (offered | Capabilities::MYSQL);
     let rewritten = sent.offering(kept);
     let seen = Greeting::parse(&rewritten).unwrap();

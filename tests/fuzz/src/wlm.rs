@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use wlm_proxy::admission::Admission;
-use wlm_proxy::backend::{Control, Server};
+use wlm_proxy::backend::{Backend, Dialer};
 use wlm_proxy::config::Settings;
 use wlm_proxy::rules::{ACTIONS, Action, Predicate, Validity};
 use wlm_proxy::sql::Dialect;
@@ -113,17 +113,17 @@ impl Manager {
         let settings = Arc::new(settings.unwrap());
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let _entered = runtime.enter();
-        let server = Arc::new(Server::new(&settings.backend).unwrap());
-        let control = Control::start(server, Duration::from_secs(1));
+        let dialer = Dialer::new(&settings.backend).unwrap();
+        let backend = Backend::start(dialer, Duration::from_secs(1));
         let telemetry = Arc::new(Telemetry::default());
-        let admission = Admission::new(&settings.limits, control.clone(), telemetry.clone());
+        let admission = Admission::new(&settings.limits, backend.clone(), telemetry.clone());
         let store = Store::open(dir.path()).unwrap();
         let reload = Box::new(|| Err("there is no file".into()));
         let wlm = Wlm::open(
             settings,
             store,
             admission,
-            control,
+            backend,
             telemetry.clone(),
             reload,
         );

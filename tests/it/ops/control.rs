@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
-use wlm_proxy::backend::{self, Activity, Control, Error, Health, Need, Sample};
-use wlm_proxy::config::Backend;
+use tokio::sync::watch;
+use wlm_proxy::backend::{Activity, Backend, Dialer, Error, Health, Need, Sample, ServerThread};
+use wlm_proxy::config::BackendUrl;
 
 use crate::support::*;
 
@@ -18,6 +20,9 @@ on_each_server!(
     a_cancel_gets_through_after_the_connections_are_killed,
     the_servers_certificate_is_checked_as_far_as_ssl_mode_asks,
     a_procedure_can_do_the_cancelling,
+    cancels_go_round_hung_connections_and_leave_no_kill_behind,
+    a_cancel_tells_whether_it_was_sent,
+    base_tables_are_told_from_views_without_any_right_on_them,
 );
 on_mariadb!(
     a_cancel_from_before_a_restart_spares_the_new_owner_of_the_id,
@@ -25,18 +30,19 @@ on_mariadb!(
 );
 on_mysql!(a_first_login_without_tls_uses_the_servers_rsa_key);
 
-fn start_with(backend: &Backend, cancel_wait: Duration) -> Arc<Control> {
-    Control::start(
-        Arc::new(backend::Server::new(backend).unwrap()),
-        cancel_wait,
-    )
+fn thread(id: u32, opened: Instant) -> ServerThread {
+    ServerThread { id, opened }
 }
 
-fn start(url: &str) -> Arc<Control> {
+fn start_with(backend: &BackendUrl, cancel_wait: Duration) -> Arc<Backend> {
+    Backend::start(Dialer::new(backend).unwrap(), cancel_wait)
+}
+
+fn start(url: &str) -> Arc<Backend> {
     start_with(&url.parse().unwrap(), Duration::from_secs(60))
 }
 
-async fn connected(control: Arc<Control>) -> Arc<Control> {
+async fn connected(control: Arc<Backend>) -> Arc<Backend> {
     eventually("the control connection", async || {
         control.refresh().await == Health::Connected
     })
@@ -44,11 +50,11 @@ async fn connected(control: Arc<Control>) -> Arc<Control> {
     control
 }
 
-async fn control_as(db: &Db, user: &User) -> Arc<Control> {
+async fn control_as(db: &Db, user: &User) -> Arc<Backend> {
     connected(start(&db.server.url(user))).await
 }
 
-async fn sampled(control: &Control, id: u32, wanted: impl Fn(&Sample) -> bool) -> Sample {
+async fn sampled(control: &Backend, id: u32, wanted: impl Fn(&Sample) -> bool) -> Sample {
     let sample = async || control.sample(&[id]).await.ok()?.pop().filter(&wanted);
     eventually_some(&format!("a fitting sample of connection {id}"), sample).await
 }
@@ -80,7 +86,7 @@ async fn samples_tell_work_from_each_kind_of_wait(flavor: Flavor) {
 
     let (busy, _busy) = started(&db, "SELECT BENCHMARK(1000000000000, SHA2(1, 256))").await;
     shows(busy, Activity::Busy).await;
-    control.cancel(busy, opened).await.unwrap();
+    control.cancel(thread(busy, opened), || true).await.unwrap();
     shows(busy, Activity::WaitingForClient).await;
 
     // Sampled far more often than the cache refreshes, and begun after it was last read.
@@ -163,7 +169,9 @@ async fn grants_are_found_through_roles_all_and_super(db: Db) {
         assert_eq!(claimed, [cancels, samples], "{stem}");
 
         let other = db.direct().connect(&db.app).await;
-        let cancelled = control.cancel(other.id(), Instant::now()).await;
+        let cancelled = control
+            .cancel(thread(other.id(), Instant::now()), || true)
+            .await;
         let seen = control.sample(&[other.id()]).await.unwrap();
         assert_eq!(
             [cancelled.is_ok(), !seen.is_empty()],
@@ -186,7 +194,10 @@ async fn the_suggested_grants_are_enough_and_a_revoke_is_noticed(db: Db) {
     .await;
     let (id, pending, _holder) = blocked(&db).await;
     sampled(&control, id, |sample| sample.memory.is_some()).await;
-    control.cancel(id, Instant::now()).await.unwrap();
+    control
+        .cancel(thread(id, Instant::now()), || true)
+        .await
+        .unwrap();
     assert_eq!(pending.error().await.code, 1317);
 
     db.run(&format!(
@@ -198,7 +209,7 @@ async fn the_suggested_grants_are_enough_and_a_revoke_is_noticed(db: Db) {
     assert!(control.require(Need::Cancel).is_err());
     let other = db.direct().connect(&db.app).await;
     let error = control
-        .cancel(other.id(), Instant::now())
+        .cancel(thread(other.id(), Instant::now()), || true)
         .await
         .unwrap_err();
     assert!(!error.may_still_land(), "{error}");
@@ -224,19 +235,22 @@ async fn a_cancel_gets_through_after_the_connections_are_killed(db: Db) {
             assert_eq!(error.code, 1094, "{error}");
         }
     }
-    control.cancel(id, opened).await.unwrap();
+    control.cancel(thread(id, opened), || true).await.unwrap();
     assert_eq!(pending.error().await.code, 1317);
 }
 
 async fn a_procedure_can_do_the_cancelling(db: Db) {
     db.run("CREATE PROCEDURE stop (id INT) BEGIN KILL QUERY id; SELECT 'done', NULL; END")
         .await;
-    let mut backend: Backend = db.server.url(&db.bi).parse().unwrap();
+    let mut backend: BackendUrl = db.server.url(&db.bi).parse().unwrap();
     backend.cancel_statement = format!("CALL {}.stop({{id}})", db.name).parse().unwrap();
     let control = connected(start_with(&backend, Duration::from_secs(60))).await;
     assert_eq!(control.require(Need::Cancel), Ok(()));
     let (id, pending, _holder) = blocked(&db).await;
-    control.cancel(id, Instant::now()).await.unwrap();
+    control
+        .cancel(thread(id, Instant::now()), || true)
+        .await
+        .unwrap();
     assert_eq!(pending.error().await.code, 1317);
     assert_eq!(control.refresh().await, Health::Connected);
 }
@@ -319,20 +333,25 @@ async fn a_cancel_from_before_a_restart_spares_the_new_owner_of_the_id(flavor: F
     let (id, pending, _holder) = blocked(&db).await;
     let control = connected(control).await;
     assert!(matches!(
-        control.cancel(id, long_ago).await,
+        control.cancel(thread(id, long_ago), || true).await,
         Err(Error::Restarted)
     ));
     assert!(db.running(id).await.is_some());
-    control.cancel(id, opened).await.unwrap();
+    control.cancel(thread(id, opened), || true).await.unwrap();
     assert_eq!(pending.error().await.code, 1317);
 }
 
 async fn a_frozen_server_times_a_cancel_out_and_a_full_one_does_not(flavor: Flavor) {
     let db = Db::private(flavor, &["--max-connections=10"]).await;
-    let backend: Backend = db.server.url(&db.server.control()).parse().unwrap();
+    let backend: BackendUrl = db.server.url(&db.server.control()).parse().unwrap();
     let hasty = connected(start_with(&backend, Duration::from_millis(200))).await;
     db.server.signal("STOP");
-    let unanswered = async || hasty.cancel(u32::MAX, Instant::now()).await.err();
+    let unanswered = async || {
+        hasty
+            .cancel(thread(u32::MAX, Instant::now()), || true)
+            .await
+            .err()
+    };
     let error = eventually_some("the signal to take hold", unanswered).await;
     db.server.signal("CONT");
     assert!(error.may_still_land(), "{error}");
@@ -351,6 +370,178 @@ async fn a_frozen_server_times_a_cancel_out_and_a_full_one_does_not(flavor: Flav
     // Only the connection that the server reserves for administrators is left, and it does both jobs.
     let control = control_as(&db, &db.server.control()).await;
     sampled(&control, id, |sample| sample.activity == Activity::LockWait).await;
-    control.cancel(id, Instant::now()).await.unwrap();
+    control
+        .cancel(thread(id, Instant::now()), || true)
+        .await
+        .unwrap();
     assert_eq!(pending.error().await.code, 1317);
+}
+
+/// A way to the server on which connections can be made to hang, with what they carry kept back.
+struct Stall {
+    url: BackendUrl,
+    /// Connections that were made before this moment hang.
+    before: watch::Sender<Option<Instant>>,
+}
+
+impl Stall {
+    async fn before(db: &Db, user: &User) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (server, own) = (db.server.address, listener.local_addr().unwrap());
+        let url = db
+            .server
+            .url(user)
+            .replace(&server.to_string(), &own.to_string());
+        let (before, watched) = watch::channel(None);
+        tokio::spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                let (made, mut watched) = (Some(Instant::now()), watched.clone());
+                tokio::spawn(async move {
+                    let mut server = TcpStream::connect(server).await.unwrap();
+                    let mut copy = std::pin::pin!(copy_bidirectional(&mut client, &mut server));
+                    while watched.wait_for(|before| *before < made).await.is_ok() {
+                        tokio::select! {
+                            biased;
+                            _ = watched.changed() => {}
+                            _ = &mut copy => return,
+                        }
+                    }
+                });
+            }
+        });
+        let url = url.parse().unwrap();
+        Self { url, before }
+    }
+}
+
+/// The threads of `user`'s two control connections, once a new one would trust the server's age.
+async fn settled_control_threads(db: &Db, user: &User) -> Vec<u32> {
+    let uptime = async || db.rows("SHOW GLOBAL STATUS LIKE 'Uptime'").await[0].number("value");
+    eventually("a settled server", async || uptime().await >= 5).await;
+    let list = db.flavor.processlist();
+    let list =
+        format!("SELECT id FROM {list} WHERE user = '{user}' AND command = 'Sleep' AND time > 0");
+    eventually_some("both control connections", async || {
+        let rows = db.rows(&list).await;
+        let ids = rows.iter().map(|row| row["id"].parse().unwrap());
+        (rows.len() == 2).then(|| ids.collect())
+    })
+    .await
+}
+
+async fn cancels_go_round_hung_connections_and_leave_no_kill_behind(db: Db) {
+    db.run(&format!("GRANT ALL ON *.* TO {}", db.bi)).await;
+    let stall = Stall::before(&db, &db.bi).await;
+    let control = connected(start_with(&stall.url, Duration::from_secs(60))).await;
+    let (id, pending, _holder) = blocked(&db).await;
+    let mut running = vec![(id, pending)];
+    for _ in 0..12 {
+        running.push(started(&db, "UPDATE t SET v = 0").await);
+    }
+    let hung = settled_control_threads(&db, &db.bi).await;
+    control.refresh().await;
+
+    stall.before.send_replace(Some(Instant::now()));
+    let cancels = running
+        .iter()
+        .map(|(id, ..)| control.cancel(thread(*id, Instant::now()), || true));
+    for outcome in join_all(cancels).await {
+        outcome.unwrap();
+    }
+    let mut ended = 0;
+    for id in hung {
+        ended += usize::from(!db.is_connected(id).await);
+    }
+    assert!(ended > 0, "a KILL can still arrive over a hung connection");
+    for (_, pending) in running {
+        assert_eq!(pending.error().await.code, 1317);
+    }
+}
+
+async fn a_cancel_tells_whether_it_was_sent(db: Db) {
+    db.run(&format!("GRANT ALL ON *.* TO {}", db.bi)).await;
+    let stall = Stall::before(&db, &db.bi).await;
+    let control = connected(start_with(&stall.url, Duration::from_secs(1))).await;
+    let (id, pending, _holder) = blocked(&db).await;
+    let target = thread(id, Instant::now());
+    settled_control_threads(&db, &db.bi).await;
+    control.refresh().await;
+
+    control.cancel(target, || false).await.unwrap();
+    assert!(db.running(id).await.is_some());
+
+    stall
+        .before
+        .send_replace(Some(Instant::now() + Duration::from_secs(3600)));
+    let control = &control;
+    let cancels = (0..8).map(|_| async move {
+        let written = std::cell::Cell::new(false);
+        let wanted = || {
+            written.set(true);
+            true
+        };
+        let error = control.cancel(target, wanted).await.unwrap_err();
+        assert_eq!(error.may_still_land(), written.get(), "{error}");
+        written.get()
+    });
+    let written = join_all(cancels).await;
+    assert!(
+        written.contains(&true) && written.contains(&false),
+        "{written:?}"
+    );
+
+    stall.before.send_replace(None);
+    assert_eq!(pending.error().await.code, 1317, "it did land");
+}
+
+async fn base_tables_are_told_from_views_without_any_right_on_them(db: Db) {
+    db.run(
+        "CREATE TABLE t (a INT); CREATE VIEW v AS SELECT * FROM t; CREATE VIEW T AS SELECT * FROM t;
+         CREATE TABLE parted (a INT) PARTITION BY HASH (a) PARTITIONS 2;
+         CREATE TABLE `it's a-b#c` (a INT); CREATE VIEW `it's a-b` AS SELECT 1;
+         CREATE TABLE `注文` (a INT); CREATE TABLE old (a INT) ENGINE = MyISAM",
+    )
+    .await;
+    let control = control_as(&db, &db.server.control()).await;
+    let owner = control_as(&db, &db.app).await;
+    let are_base = async |control: &Backend, tables: &[&str]| {
+        let tables: Vec<_> = tables.iter().map(|table| (&db.name, table)).collect();
+        control.are_base_tables(&tables).await
+    };
+    for control in [&control, &owner] {
+        // A busy machine can make one look-up too slow.
+        let all = ["t", "parted", "it's a-b#c", "注文"];
+        eventually("base tables", async || are_base(control, &all).await).await;
+        for other in [
+            "v",
+            "T",
+            "t ",
+            "it's a-b",
+            "missing",
+            "",
+            "t') OR ('1",
+            "🦀",
+        ] {
+            assert!(!are_base(control, &["t", other]).await, "{other}");
+        }
+    }
+    assert!(
+        !are_base(&control, &["old"]).await,
+        "InnoDB does not know it"
+    );
+    eventually("a visible table", async || are_base(&owner, &["old"]).await).await;
+    assert!(
+        control
+            .are_base_tables(&[("INFORMATION_SCHEMA", "tables"), ("mysql", "user")])
+            .await
+    );
+    let sequences = are_base(&control, &["seq_1_to_9", "seq_1_to_9_step_2"]).await;
+    assert_eq!(sequences, db.flavor == Flavor::MariaDb);
+
+    db.run("DROP TABLE parted; CREATE VIEW parted AS SELECT 1")
+        .await;
+    eventually("the answer to be forgotten", async || {
+        !are_base(&control, &["parted"]).await
+    })
+    .await;
 }

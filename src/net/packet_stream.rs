@@ -1,4 +1,4 @@
-//! One leg of a session: a stream, and what has been read from it.
+//! One end of a connection: a stream, and what has been read from it.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -8,27 +8,27 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::fault::{Fault, Party};
-use super::inbox::Inbox;
-use crate::backend::Stream;
+use super::read_buffer::ReadBuffer;
+use super::stream::Stream;
 use crate::wire::frame::{self, HEAD, Head};
 
-pub struct Link {
+pub struct PacketStream {
     stream: Stream,
-    inbox: Inbox,
+    buffer: ReadBuffer,
     party: Party,
     /// How long the peer may stall in the middle of a transfer.
     patience: Option<Duration>,
     /// The sequence id that follows the last packet exchanged by `read_packet` or `send_packet`.
-    /// Each leg counts for itself, because a TLS request on one leg only shifts the ids.
+    /// Each connection counts for itself, because a TLS request on only one shifts the ids.
     pub sequence: u8,
     pub encrypted: bool,
 }
 
-impl Link {
+impl PacketStream {
     pub fn new(stream: Stream, party: Party, buffer: usize, patience: Option<Duration>) -> Self {
         Self {
             stream,
-            inbox: Inbox::new(buffer),
+            buffer: ReadBuffer::new(buffer),
             party,
             patience,
             sequence: 0,
@@ -37,18 +37,18 @@ impl Link {
     }
 
     pub fn pending(&self) -> &[u8] {
-        self.inbox.bytes()
+        self.buffer.bytes()
     }
 
     pub fn consume(&mut self, count: usize) {
-        self.inbox.consume(count);
+        self.buffer.consume(count);
     }
 
-    /// Waits for more bytes. Safe to cancel. With a full inbox it waits for ever, which is the
+    /// Waits for more bytes. Safe to cancel. With a full buffer it waits for ever, which is the
     /// back-pressure on a peer that pipelines.
     pub fn fill(&mut self) -> impl Future<Output = Result<(), Fault>> {
         poll_fn(|cx| {
-            let read = ready!(self.inbox.poll_fill(cx, &mut self.stream));
+            let read = ready!(self.buffer.poll_fill(cx, &mut self.stream));
             Poll::Ready(progress(self.party, read).map(drop))
         })
     }
@@ -60,7 +60,7 @@ impl Link {
 
     /// Takes the head of the next frame.
     pub async fn read_head(&mut self) -> Result<Head, Fault> {
-        // Gathered here, so that half a head does not pin a whole inbox.
+        // Gathered here, so that half a head does not pin a whole buffer.
         let (mut head, mut have) = ([0; HEAD], 0);
         loop {
             let more = self.pending().len().min(HEAD - have);
@@ -106,7 +106,7 @@ impl Link {
         }
     }
 
-    /// Reads a packet of the login, or of a reply that the proxy itself asked for.
+    /// Reads a packet of a login.
     pub async fn read_packet(&mut self, limit: usize) -> Result<Vec<u8>, Fault> {
         let head = self.read_head().await?;
         self.sequence = head.sequence.wrapping_add(1);
@@ -165,10 +165,10 @@ impl Link {
     }
 
     pub fn close(&mut self) {
-        self.stream = Box::new(tokio::io::empty());
+        self.stream = Stream::closed();
     }
 
-    /// Moves the leg onto TLS. `wrap` also gets the bytes that were read too early: a client may
+    /// Moves the connection onto TLS. `wrap` also gets the bytes that were read too early: a client may
     /// send its TLS hello in one write with its request for TLS.
     pub async fn encrypt<F>(&mut self, wrap: impl FnOnce(Stream, Vec<u8>) -> F) -> Result<(), Fault>
     where
@@ -176,7 +176,7 @@ impl Link {
     {
         let early = self.pending().to_vec();
         self.consume(early.len());
-        let plain = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
+        let plain = std::mem::replace(&mut self.stream, Stream::closed());
         let failed = |error| self.party.fault(format!("TLS failed: {error}"));
         self.stream = wrap(plain, early).await.map_err(failed)?;
         self.encrypted = true;

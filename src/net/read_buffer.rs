@@ -1,6 +1,6 @@
 //! Bytes that were read and not yet passed on.
 //!
-//! An inbox owns memory only while it holds bytes. So an idle session costs no buffer, and the
+//! A read buffer owns memory only while it holds bytes. So an idle session costs no buffer, and the
 //! sessions of one thread all read into the same few, which stay in the CPU's cache.
 
 use std::cell::RefCell;
@@ -20,13 +20,13 @@ thread_local! {
 }
 
 #[derive(Debug)]
-pub struct Inbox {
+pub struct ReadBuffer {
     buffer: Vec<u8>,
     start: usize,
     capacity: usize,
 }
 
-impl Inbox {
+impl ReadBuffer {
     pub fn new(capacity: usize) -> Self {
         Self {
             buffer: Vec::new(),
@@ -46,7 +46,7 @@ impl Inbox {
         }
     }
 
-    /// Reads once, and returns how much came. A full inbox never becomes ready.
+    /// Reads once, and returns how much came. A full buffer never becomes ready.
     pub fn poll_fill(
         &mut self,
         cx: &mut Context<'_>,

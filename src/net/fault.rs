@@ -1,9 +1,7 @@
-//! Why a session ended, and whose fault that was.
+//! Why a connection ended, and whose fault that was.
 
 use std::borrow::Cow;
 use std::fmt;
-
-use crate::telemetry::Blame;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Party {
@@ -54,15 +52,5 @@ impl Party {
 impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-impl From<Party> for Blame {
-    fn from(party: Party) -> Self {
-        match party {
-            Party::Client => Self::Client,
-            Party::Server => Self::Server,
-            Party::Proxy => Self::Proxy,
-        }
     }
 }

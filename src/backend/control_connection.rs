@@ -1,0 +1,170 @@
+//! One connection of the control account, with what was learnt when it was opened.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use mysql_common::scramble::{scramble_native, scramble_sha256};
+
+use super::authentication::Authentication;
+use super::connection::{Dialled, ServerConnection, Unanswered};
+use super::dialer::Dialer;
+use super::error::{Error, ErrorReply};
+use super::facts::ServerFacts;
+use super::grants::{Evidence, Grants, MemoryView};
+use super::incarnation::Incarnation;
+use super::sample::{Sample, Sampler};
+use crate::config::{CancelStatement, Limits};
+use crate::net::{Party, Stream};
+use crate::wire::{AuthStep, Capabilities, Login, Malformed, Plugin};
+
+pub(super) struct ControlConnection {
+    pub connection: ServerConnection,
+    /// The address that answered, if over TCP.
+    pub address: Option<SocketAddr>,
+    pub incarnation: Incarnation,
+    pub grant_lines: Vec<String>,
+    grants: Grants,
+    sampler: Sampler,
+}
+
+impl ControlConnection {
+    pub async fn open(
+        dialer: Arc<Dialer>,
+        unanswered: &Unanswered,
+        previous: Option<&Incarnation>,
+    ) -> Result<Self, Error> {
+        let cancels_by_procedure = dialer.url.cancel_statement != CancelStatement::default();
+        let (mut connection, address) = log_in(dialer, unanswered).await?;
+        // The server's defaults are meant for applications: they could hang up on an idle
+        // connection, cut a sample short, or keep a transaction open for as long as the proxy runs.
+        let session = "SET SESSION wait_timeout = 60, sql_select_limit = 1000000, autocommit = 1, sql_mode = ''";
+        connection.query(session).await??;
+        let incarnation = Incarnation::read(&mut connection, previous).await?;
+        let grant_lines = show_grants(&mut connection).await?;
+        let sampler = Sampler::probe(&mut connection).await?;
+        let [version, account] = connection.row("SELECT @@version, CURRENT_USER()").await?;
+        let grants = Grants::weigh(&Evidence {
+            version: &version,
+            account: &account,
+            lines: &grant_lines,
+            cancels_by_procedure,
+            memory: sampler.memory,
+        });
+        Ok(Self {
+            connection,
+            address,
+            incarnation,
+            grant_lines,
+            grants,
+            sampler,
+        })
+    }
+
+    pub async fn grants_changed(&mut self) -> Result<bool, Error> {
+        // MySQL lets go of its lock before it caches a denial, so a probe that crosses the GRANT can
+        // leave a stale one. That ends with any later change of privileges, which SHOW GRANTS hides.
+        if self.sampler.memory == MemoryView::Denied
+            && Sampler::probe(&mut self.connection).await?.memory != MemoryView::Denied
+        {
+            return Ok(true);
+        }
+        Ok(show_grants(&mut self.connection).await? != self.grant_lines)
+    }
+
+    pub async fn facts(&mut self) -> Result<ServerFacts, Error> {
+        ServerFacts::read(&mut self.connection, self.grants.clone()).await
+    }
+
+    pub async fn sample(&mut self, ids: &[u32]) -> Result<Vec<Sample>, Error> {
+        self.sampler.sample(&mut self.connection, ids).await
+    }
+
+    pub async fn close(mut self) {
+        self.connection.quit().await;
+    }
+}
+
+async fn show_grants(connection: &mut ServerConnection) -> Result<Vec<String>, Error> {
+    // It fails if the account has been dropped under us, or the server runs without grant tables.
+    let rows = connection.query("SHOW GRANTS").await?.unwrap_or_default();
+    Ok(rows.into_iter().flatten().collect())
+}
+
+/// Logs in as the control account, and says which address answered.
+pub(super) async fn log_in(
+    dialer: Arc<Dialer>,
+    unanswered: &Unanswered,
+) -> Result<(ServerConnection, Option<SocketAddr>), Error> {
+    let stream = dialer.connect(None).await.inspect_err(|error| {
+        // A refusal is an answer.
+        if error.kind() == io::ErrorKind::ConnectionRefused {
+            *unanswered.lock() = None;
+        }
+    });
+    let stream = stream.map_err(Party::Server.blame())?;
+    let address = match &stream {
+        Stream::Tcp(stream) => stream.peer_addr().ok(),
+        _ => None,
+    };
+    // The configured limits are for clients, and must not be able to lock the proxy out.
+    let limits = Limits::default();
+    let dialled = ServerConnection::open(dialer, stream, &limits, Some(unanswered.clone()));
+    let (mut connection, greeting) = match dialled.await? {
+        Dialled::Greeted(connection, greeting) => (connection, greeting),
+        Dialled::TurnedAway(packet) => return Err(denial(&packet)),
+    };
+    let mut login = Authentication::login(&mut connection, limits.login_packet);
+    if let Err(error) = authenticate(&mut login, greeting.capabilities).await {
+        let _ = login.withdraw().await;
+        return Err(match error {
+            Error::Connection(fault) if fault.party == Party::Proxy => {
+                Error::Login(fault.cause.into())
+            }
+            error => error,
+        });
+    }
+    Ok((connection, address))
+}
+
+async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> Result<(), Error> {
+    let dialer = Arc::clone(&login.connection.dialer);
+    let password = dialer.url.password.expose().as_bytes();
+    let encrypt = dialer.wants_tls(offered, !dialer.is_socket());
+    let mut flags = Capabilities::MULTI_RESULTS;
+    if encrypt.map_err(Party::Proxy.blame())? {
+        flags |= Capabilities::SSL;
+        login.encrypt(&Login::preamble(flags)).await?;
+    }
+    let first = Login::native(flags, &dialer.url.user, &proof(login, password)?);
+    login.start(&first, Plugin::Native).await?;
+    loop {
+        let packet = login.receive().await?;
+        match login.step(&packet) {
+            AuthStep::Accepted => return Ok(()),
+            AuthStep::Denied => return Err(denial(&packet)),
+            AuthStep::Switch { .. } => login.send(&proof(login, password)?).await?,
+            AuthStep::More(_) if login.is_servers_turn() => {}
+            AuthStep::More([4]) => login.send_password(&[password, &[0]].concat()).await?,
+            AuthStep::More(_) => return Err(Malformed("login step").into()),
+        }
+    }
+}
+
+/// An empty password has an empty proof.
+fn proof(login: &Authentication<'_>, password: &[u8]) -> Result<Vec<u8>, Error> {
+    let proof = match login.plugin() {
+        Plugin::Native => scramble_native(login.nonce(), password).map(Vec::from),
+        Plugin::CachingSha2 => scramble_sha256(login.nonce(), password).map(Vec::from),
+        _ => {
+            let needed =
+                "the control account must use caching_sha2_password or mysql_native_password";
+            return Err(Error::Login(needed.into()));
+        }
+    };
+    Ok(proof.unwrap_or_default())
+}
+
+fn denial(packet: &[u8]) -> Error {
+    ErrorReply::parse(packet).map_or(Malformed("error packet").into(), Error::Refused)
+}
