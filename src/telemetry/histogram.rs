@@ -69,10 +69,10 @@ impl Distribution {
         Duration::from_micros(self.micros)
     }
 
-    /// Each bucket's upper bound in seconds and its own count. The last bound is `f64::MAX`.
+    /// Each bucket's upper bound in seconds and its own count. The last bound is infinite.
     pub fn buckets(&self) -> Vec<(f64, u64)> {
         let bounds = BOUNDS.iter().map(|micros| *micros as f64 / 1e6);
-        bounds.chain([f64::MAX]).zip(self.buckets).collect()
+        bounds.chain([f64::INFINITY]).zip(self.buckets).collect()
     }
 }
 
@@ -88,7 +88,7 @@ mod tests {
         }
         let mut buckets = histogram.read().buckets();
         buckets.retain(|(_, count)| *count > 0);
-        assert_eq!(buckets, [(0.001, 1), (0.003, 1), (f64::MAX, 1)]);
+        assert_eq!(buckets, [(0.001, 1), (0.003, 1), (f64::INFINITY, 1)]);
         assert_eq!(histogram.read().sum(), Duration::from_micros(999_002_001));
     }
 }

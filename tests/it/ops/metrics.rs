@@ -1,6 +1,9 @@
 //! `/metrics`.
 
+use std::fs;
 use std::process::Command;
+
+use serde_json::json;
 
 use super::{has_tool, metric, metric_reaches};
 use crate::support::*;
@@ -72,5 +75,45 @@ async fn metrics_follow_the_traffic_under_declared_names(db: Db) {
         run_with_input(Command::new("promtool").args(["check", "metrics"]), &page)
             .await
             .success();
+        quantiles_agree_with_the_sums(&page).await;
     }
+}
+
+/// Asks PromQL itself, of counters that rise from nothing to the values on `page`.
+async fn quantiles_agree_with_the_sums(page: &str) {
+    let samples = page.lines().filter(|line| !line.starts_with('#'));
+    let series = samples.map(|line| {
+        let (series, value) = line.rsplit_once(' ').unwrap();
+        json!({"series": series, "values": format!("0 {value}")})
+    });
+    let holds = |comparison: String| {
+        json!({
+            "expr": format!("count({comparison})"),
+            "eval_time": "1m",
+            "exp_samples": [{"labels": "{}", "value": 1}],
+        })
+    };
+    let checks = ["wlm_execution_seconds", "wlm_queue_wait_seconds"].map(|name| {
+        let quantile = |q| format!("histogram_quantile({q}, rate({name}_bucket[5m]))");
+        let mean = format!("{name}_sum / {name}_count");
+        [
+            holds(format!("{} > 0", quantile(0.5))),
+            holds(format!("{} <= {mean}", quantile(0.000_001))),
+            holds(format!("{} >= {mean}", quantile(1.0))),
+            holds(format!(
+                "{name}_bucket{{le='+Inf'}} == ignoring(le) {name}_count"
+            )),
+        ]
+    });
+    let test = json!({"tests": [{
+        "interval": "1m",
+        "input_series": series.collect::<Vec<_>>(),
+        "promql_expr_test": checks.concat(),
+    }]});
+    let directory = scratch();
+    let file = directory.path().join("test.yml");
+    fs::write(&file, test.to_string()).unwrap();
+    run(Command::new("promtool").args(["test", "rules"]).arg(file))
+        .await
+        .success();
 }
