@@ -3,6 +3,7 @@
 mod console;
 mod control;
 mod dashboard;
+mod http;
 mod lifecycle;
 mod metrics;
 mod proxy_protocol;
