@@ -56,7 +56,7 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut has_run = false;
-    for flavor in Flavor::installed() {
+    for flavor in installed_servers() {
         let name = |mix: &Mix, case: &str| format!("{}/{}/{case}", flavor.name(), mix.name);
         let cases = |mix| {
             CASES
@@ -84,7 +84,7 @@ async fn main() -> ExitCode {
     }
     if !has_run {
         let [flavors, mixes] = [
-            Flavor::installed().map(Flavor::name).collect(),
+            installed_servers().map(Flavor::name).collect(),
             MIXES.iter().map(|mix| mix.name).collect::<Vec<_>>(),
         ];
         eprintln!(
@@ -124,4 +124,10 @@ async fn bench<'a>(db: &'a Db, mix: &'a Mix, options: &Options) -> Bench<'a> {
         reports,
         seconds: options.seconds,
     }
+}
+
+fn installed_servers() -> impl Iterator<Item = Flavor> {
+    Flavor::ALL
+        .into_iter()
+        .filter(|flavor| flavor.is_installed())
 }

@@ -116,7 +116,7 @@ macro_rules! clients {
 }
 
 async fn cli(flavor: Flavor, db: Db) {
-    if flavor.is_installed() {
+    if flavor.is_installed_or_skip() {
         Client::new("cli")
             .with("PROGRAM", flavor.tool(""))
             .works(db)

@@ -1,5 +1,8 @@
 //! What the other tests take for granted about their fixtures.
 
+use std::env;
+use std::process::Command;
+
 use crate::support::raw::Caps;
 use crate::support::*;
 
@@ -53,6 +56,43 @@ async fn a_private_server_keeps_its_data_when_killed(flavor: Flavor) {
             .await,
         "7"
     );
+}
+
+#[tokio::test]
+async fn a_test_without_its_server_is_ignored_or_fails_and_never_passes() {
+    const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sandbox/runner.sh");
+    const TEST: &str = "fixtures::a_gate_holds_statements_until_it_opens::mysql";
+    let nowhere = scratch();
+    let run_under = async |runner: &str, ci: &str, threads: &str| {
+        let mut command = Command::new(runner);
+        command
+            .arg(env::current_exe().unwrap())
+            .args(["--exact", TEST, "--test-threads", threads])
+            .env_remove("WLM_TEST_SKIPPED")
+            .env("WLM_TEST_MYSQL", nowhere.path())
+            .env("CI", ci);
+        run(&mut command).await
+    };
+    for threads in ["1", "2"] {
+        let report = run_under(RUNNER, "", threads).await.success();
+        let verdict = format!("test {TEST} ... ignored, needs mysql");
+        assert!(report.contains(&verdict), "{report}");
+        assert!(
+            report.contains(" 0 passed; 0 failed; 1 ignored"),
+            "{report}"
+        );
+    }
+    for (runner, ci) in [(RUNNER, "true"), ("env", "")] {
+        let Output { status, stdout, .. } = run_under(runner, ci, "2").await;
+        assert!(
+            !status.success() && stdout.contains("needs mysql"),
+            "{stdout}"
+        );
+        assert!(
+            stdout.contains(" 0 passed; 1 failed; 0 ignored"),
+            "{stdout}"
+        );
+    }
 }
 
 on_each_server!(

@@ -1,8 +1,6 @@
 //! Turns an async function into one test per server.
 
-use std::io::Write;
 use std::time::Duration;
-use std::{env, io};
 
 use super::{Db, Flavor};
 
@@ -26,16 +24,8 @@ impl Fixture for Db {
     }
 }
 
-/// Says that tests are being skipped for want of `what`. With `CI=true` it fails them instead.
-pub fn skip_without(what: &str) {
-    assert!(env::var("CI").as_deref() != Ok("true"), "CI needs {what}");
-    // Not eprintln, which the test runner would swallow.
-    let mut stderr = io::stderr();
-    writeln!(stderr, "skipping the tests that need {what}").unwrap();
-}
-
 pub fn run_test<F: Fixture>(flavor: Flavor, test: impl AsyncFnOnce(F)) {
-    if flavor == Flavor::MySql && !flavor.is_installed() {
+    if !flavor.is_installed_or_skip() {
         return;
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()

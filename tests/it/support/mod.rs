@@ -16,8 +16,8 @@
 //! ```
 //!
 //! `on_each_server!` makes the tests `NAME::mariadb` and `NAME::mysql`; `on_mariadb!` and
-//! `on_mysql!` make one of them. A missing MySQL skips its tests, unless `CI=true`. The type of the
-//! function's argument says what it is given:
+//! `on_mysql!` make one of them. A test whose server is missing is reported as ignored, or fails
+//! with `CI=true`. The type of the function's argument says what it is given:
 //!
 //! | Argument | Gives |
 //! |---|---|
@@ -52,6 +52,7 @@ mod proxy;
 pub mod raw;
 mod rows;
 mod server;
+mod skip;
 mod spare;
 mod tap;
 mod wait;
@@ -59,7 +60,7 @@ mod wait;
 pub use certificates::Certificates;
 pub use client::{Endpoint, User};
 pub use db::{Db, Gate};
-pub use each::{run_test, skip_without};
+pub use each::run_test;
 pub use haproxy::HaProxy;
 pub use mysql_async::prelude::Queryable;
 pub use mysql_async::{Conn, ServerError};
@@ -68,6 +69,7 @@ pub use proxy::{Launch, Proxy, binary};
 pub use raw::{Login, Packet, Raw};
 pub use rows::{Pending, Row, Rows, Sql, server_error};
 pub use server::{Flavor, Server};
+pub use skip::skip_without;
 pub use spare::on_spare_server;
 pub use tap::Tap;
 pub use wait::{eventually, eventually_some, within};

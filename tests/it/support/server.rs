@@ -21,6 +21,8 @@ pub enum Flavor {
 }
 
 impl Flavor {
+    pub const ALL: [Self; 2] = [Self::MariaDb, Self::MySql];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::MariaDb => "mariadb",
@@ -28,11 +30,12 @@ impl Flavor {
         }
     }
 
-    /// The flavors whose programs are here; for running a test from both CLIs.
+    /// The flavors whose programs are here; for running a test from both CLIs. A test that has to
+    /// leave one out counts as skipped.
     pub fn installed() -> impl Iterator<Item = Self> {
-        [Self::MariaDb, Self::MySql]
+        Self::ALL
             .into_iter()
-            .filter(|flavor| flavor.is_installed())
+            .filter(|flavor| flavor.is_installed_or_skip())
     }
 
     /// The table of connections. MySQL fails every query of the one in `information_schema` while any
@@ -40,12 +43,32 @@ impl Flavor {
     pub fn processlist(self) -> &'static str {
         match self {
             Self::MariaDb => "information_schema.processlist",
+            Self::MySql if self.is_mysql_5() => "information_schema.processlist",
             Self::MySql => "performance_schema.processlist",
         }
     }
 
     pub fn is_installed(self) -> bool {
         self.directory().is_some()
+    }
+
+    pub fn is_installed_or_skip(self) -> bool {
+        if !self.is_installed() {
+            let variable = format!("WLM_TEST_{}", self.name().to_uppercase());
+            skip_without(&format!("{}, on PATH or in ${variable}", self.name()));
+        }
+        self.is_installed()
+    }
+
+    /// Whether this is MySQL 5.7, which has no roles, no CTEs and no `caching_sha2_password`.
+    pub fn is_mysql_5(self) -> bool {
+        static IS_5: OnceLock<bool> = OnceLock::new();
+        let ask = || {
+            let server = self.directory().unwrap().join("mysqld");
+            let output = Command::new(server).arg("--version").output().unwrap();
+            String::from_utf8_lossy(&output.stdout).contains("Ver 5.")
+        };
+        self == Self::MySql && *IS_5.get_or_init(ask)
     }
 
     /// The CLI for `""`, and otherwise a tool such as `dump` or `admin`.
@@ -66,12 +89,8 @@ impl Flavor {
         static FOUND: [OnceLock<Option<PathBuf>>; 2] = [const { OnceLock::new() }; 2];
         let found = FOUND[self as usize].get_or_init(|| {
             let output = Command::new(SCRIPT).arg(self.name()).output().unwrap();
-            if output.status.success() {
-                return Some(String::from_utf8(output.stdout).unwrap().trim_end().into());
-            }
-            let variable = format!("WLM_TEST_{}", self.name().to_uppercase());
-            skip_without(&format!("{self:?}, on PATH or in ${variable}"));
-            None
+            let directory = String::from_utf8(output.stdout).unwrap();
+            output.status.success().then(|| directory.trim_end().into())
         });
         found.as_deref()
     }
