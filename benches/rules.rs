@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use wlm_proxy::groups::{RouteMemo, Tree};
-use wlm_proxy::rules::{Action, Fired, Matcher, Memo, Predicate, Rule, Stage};
+use wlm_proxy::rules::{Action, Fired, Matcher, Memo, Predicate, Rule, RuleSet, Stage};
 use wlm_proxy::sql::{Batch, Dialect, PatternHash};
 use wlm_proxy::workload::{Client, Facts, Measure, Pattern, Patterns, Run, Stat};
 
@@ -58,8 +58,8 @@ fn rule(n: u64) -> Result<Arc<Rule>> {
     )))
 }
 
-fn build(rules: &[Arc<Rule>], previous: &Matcher) -> Matcher {
-    Matcher::build(rules.to_vec(), previous, TimeZone::UTC)
+fn build(rules: &[Arc<Rule>]) -> Matcher {
+    Matcher::default().update(&rules.iter().cloned().collect(), &TimeZone::UTC)
 }
 
 fn client() -> Arc<Client> {
@@ -201,11 +201,7 @@ fn judging(rules: &[Arc<Rule>]) -> Result<Duration> {
         );
         assert!(black_box(verdict).fired.is_empty());
     };
-    let (matcher, memo, size) = (
-        build(rules, &Matcher::default()),
-        &mut Memo::default(),
-        rules.len(),
-    );
+    let (matcher, memo, size) = (build(rules), &mut Memo::default(), rules.len());
     let steady = median(|| each(|n| judge(&matcher, n % 100, memo)));
     report(&format!("{size} rules, a statement"), steady);
     let new_session = median(|| each(|n| judge(&matcher, n % 100, &mut Memo::default())));
@@ -213,9 +209,15 @@ fn judging(rules: &[Arc<Rule>]) -> Result<Duration> {
         &format!("{size} rules, a session's first statement"),
         new_session,
     );
+    let mut loaded = Matcher::default();
+    one_by_one(&mut loaded, rules, add);
+    report(
+        &format!("{size} rules, a statement before compaction"),
+        median(|| each(|n| judge(&loaded, n % 100, memo))),
+    );
     // To a new matcher every pattern is new.
     let new_pattern = median(|| {
-        let matcher = build(rules, &matcher);
+        let matcher = build(rules);
         each(|n| judge(&matcher, n, memo))
     });
     report(
@@ -225,19 +227,48 @@ fn judging(rules: &[Arc<Rule>]) -> Result<Duration> {
     Ok(steady)
 }
 
-fn adding(rules: &[Arc<Rule>]) -> Result<Duration> {
-    let previous = build(rules, &Matcher::default());
-    let mut times = Vec::new();
-    for n in 0..ROUNDS as u64 {
+type Edit = fn(&mut RuleSet, &Arc<Rule>);
+
+fn add(set: &mut RuleSet, rule: &Arc<Rule>) {
+    set.insert(Arc::clone(rule));
+}
+
+fn update(set: &mut RuleSet, rule: &Arc<Rule>) {
+    let mut rule = Rule::clone(rule);
+    rule.version += 1;
+    set.insert(rule.into());
+}
+
+fn delete(set: &mut RuleSet, rule: &Arc<Rule>) {
+    set.remove(rule.id);
+}
+
+/// How long each edit took, with the new matcher that it needs.
+fn one_by_one(matcher: &mut Matcher, rules: &[Arc<Rule>], edit: Edit) -> Vec<Duration> {
+    let times = rules.iter().map(|rule| {
         let start = Instant::now();
-        let rules = [rules, &[rule(20_000 + n)?]].concat();
-        black_box(build(&rules, &previous));
-        times.push(start.elapsed());
+        let mut set = matcher.rules().clone();
+        edit(&mut set, rule);
+        *matcher = matcher.update(&set, &TimeZone::UTC);
+        start.elapsed()
+    });
+    times.collect()
+}
+
+/// The means should be alike at both sizes. Returns the time of the slowest change.
+fn changing(rules: &[Arc<Rule>]) -> Duration {
+    let edits: [(&str, Edit); 3] = [("add", add), ("update", update), ("delete", delete)];
+    let mut slowest = Duration::ZERO;
+    for size in [1000, rules.len()] {
+        let mut matcher = Matcher::default();
+        for (verb, edit) in edits {
+            let times = one_by_one(&mut matcher, &rules[..size], edit);
+            let mean = times.iter().sum::<Duration>() / size as u32;
+            report(&format!("{verb} {size} rules one by one, mean"), mean);
+            slowest = times.into_iter().fold(slowest, Duration::max);
+        }
     }
-    Ok(report(
-        "add one rule to 10000",
-        median(|| times.pop().unwrap_or_default()),
-    ))
+    report("the slowest of these changes", slowest)
 }
 
 fn main() -> Result<()> {
@@ -248,14 +279,14 @@ fn main() -> Result<()> {
     report("parse 10000 rules", start.elapsed());
     let statement = judging(&rules[..1000])?;
     judging(&rules)?;
-    let change = adding(&rules)?;
+    let change = changing(&rules);
     ensure!(
         statement <= Duration::from_nanos(1500),
         "1000 rules may cost a statement 1.5 µs"
     );
     ensure!(
         change <= Duration::from_millis(100),
-        "adding a rule may take 100 ms"
+        "the slowest change to a rule may take 100 ms"
     );
     Ok(())
 }

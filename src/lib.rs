@@ -7,6 +7,7 @@ pub mod groups;
 pub mod net;
 pub mod notation;
 pub mod ops;
+pub mod policy;
 mod proxy;
 pub mod rules;
 pub mod session;

@@ -2,22 +2,26 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::admission::Admission;
 use crate::backend::{Backend, Dialer};
 use crate::config::Settings;
+use crate::policy::{GroupsFileWatcher, PolicyManager, ReadSettings, Reloaded, Reloader};
 use crate::session::{Certificate, FileLimit, Listener, Reloadable, Shared};
-use crate::store::Store;
+use crate::store::{HistorySaver, Store};
 use crate::telemetry::Telemetry;
-use crate::wlm::{Reload, Reloaded, Wlm};
+use crate::wlm::{Services, Wlm};
 
 /// How long the start and the stop wait for the control connections. The server may be down.
 const SERVER_WAIT: Duration = Duration::from_secs(2);
+/// Two polls, which a bad groups file takes to be reported, stay well within two seconds.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const SAVE_EVERY: Duration = Duration::from_secs(60);
 
 /// Reads the settings again from where they came.
 pub type SettingsSource = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
@@ -31,6 +35,9 @@ pub struct Proxy {
     pub backend: Arc<Backend>,
     pub telemetry: Arc<Telemetry>,
     pub wlm: Arc<Wlm>,
+    pub groups_file: Arc<GroupsFileWatcher>,
+    reloader: Arc<Reloader>,
+    history: Arc<HistorySaver>,
     listener: Listener,
     _upkeep: JoinSet<()>,
 }
@@ -40,7 +47,7 @@ impl Proxy {
     pub async fn start(settings: Settings, source: SettingsSource) -> anyhow::Result<Self> {
         let settings = Arc::new(settings);
         let file_limit = raise_file_limit(&settings)?;
-        let store = Store::open(&settings.data_dir)?;
+        let store = Arc::new(Store::open(&settings.data_dir)?);
         let certificate = Certificate::load(&settings)?;
         let current = Arc::new(ArcSwap::from_pointee(Reloadable {
             settings: Arc::clone(&settings),
@@ -54,19 +61,40 @@ impl Proxy {
             Arc::clone(&telemetry),
         );
         let _ = tokio::time::timeout(SERVER_WAIT, backend.refresh()).await;
-        let wlm = Wlm::open(
+        let history =
+            HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns())?;
+        let installer = Arc::clone(&admission);
+        let policy = PolicyManager::open(
             Arc::clone(&settings),
-            store,
-            Arc::clone(&admission),
+            Arc::clone(&store),
             Arc::clone(&backend),
             Arc::clone(&telemetry),
-            reloader(source, Arc::clone(&current), Arc::clone(&backend)),
+            vec![Box::new(move |policy| installer.install(policy))],
         )?;
+        let groups_file =
+            GroupsFileWatcher::new(policy.clone(), backend.clone(), telemetry.clone());
+        let reloader = Reloader::new(
+            read_settings(source, Arc::clone(&current), Arc::clone(&backend)),
+            Arc::clone(&policy),
+            Arc::clone(&groups_file),
+            Arc::clone(&telemetry),
+        );
+        let wlm = Wlm::new(Services {
+            policy: Arc::clone(&policy),
+            groups_file: Arc::clone(&groups_file),
+            reloader: Arc::clone(&reloader),
+            store,
+            history: Arc::clone(&history),
+            admission: Arc::clone(&admission),
+            backend: Arc::clone(&backend),
+            telemetry: Arc::clone(&telemetry),
+            started: Instant::now(),
+        });
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(vital(Arc::clone(&admission).run()));
-        let maintained = Arc::clone(&wlm);
-        upkeep.spawn(vital(async move { maintained.maintain().await }));
+        upkeep.spawn(vital(maintain_policy(policy, Arc::clone(&groups_file))));
+        upkeep.spawn(vital(keep_saving(history.clone(), admission.clone())));
 
         let shared = Shared {
             current,
@@ -87,9 +115,18 @@ impl Proxy {
             backend,
             telemetry,
             wlm,
+            groups_file,
+            reloader,
+            history,
             listener,
             _upkeep: upkeep,
         })
+    }
+
+    /// What `wlm reload` does, for SIGHUP. The outcome is logged, and shows in `wlm status`.
+    pub async fn reload(&self) {
+        let reloader = Arc::clone(&self.reloader);
+        let _ = spawn_blocking(move || reloader.reload(None)).await;
     }
 
     /// Stops accepting, closes idle sessions, fails queued statements, gives the rest the grace
@@ -110,11 +147,45 @@ impl Proxy {
             );
         }
         tokio::join!(
-            self.wlm.save(),
+            save(&self.history, &self.admission),
             tokio::time::timeout(SERVER_WAIT, self.backend.close())
         )
         .0;
     }
+}
+
+/// Follows the groups file, saves a pause that the disk had no room for, and compacts the rules once
+/// a whole poll has gone by without a change.
+async fn maintain_policy(policy: Arc<PolicyManager>, groups_file: Arc<GroupsFileWatcher>) {
+    loop {
+        let revision = policy.current().revision();
+        tokio::time::sleep(POLL_EVERY).await;
+        let current = policy.current();
+        if current.file.is_some() {
+            let groups_file = Arc::clone(&groups_file);
+            let _ = spawn_blocking(move || groups_file.poll()).await;
+        }
+        if policy.unsaved_pause().is_some() {
+            let policy = Arc::clone(&policy);
+            let _ = spawn_blocking(move || policy.save_pause()).await;
+        }
+        if current.revision() == revision && !current.policy.rules.is_compact() {
+            let policy = Arc::clone(&policy);
+            let _ = spawn_blocking(move || policy.compact_rules()).await;
+        }
+    }
+}
+
+async fn keep_saving(history: Arc<HistorySaver>, admission: Arc<Admission>) {
+    loop {
+        tokio::time::sleep(SAVE_EVERY).await;
+        save(&history, &admission).await;
+    }
+}
+
+async fn save(history: &Arc<HistorySaver>, admission: &Arc<Admission>) {
+    let (history, admission) = (Arc::clone(history), Arc::clone(admission));
+    let _ = spawn_blocking(move || history.save(admission.patterns())).await;
 }
 
 fn raise_file_limit(settings: &Settings) -> anyhow::Result<FileLimit> {
@@ -145,11 +216,11 @@ async fn vital(upkeep: impl Future<Output = ()>) {
 }
 
 /// Everything that can fail comes before anything is published.
-fn reloader(
+fn read_settings(
     source: SettingsSource,
     current: Arc<ArcSwap<Reloadable>>,
     backend: Arc<Backend>,
-) -> Reload {
+) -> ReadSettings {
     Box::new(move || {
         let settings = Arc::new(source()?);
         let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;

@@ -101,10 +101,9 @@ fn store(data_dir: &Path, predicates: &[String]) {
     let mut saved = empty.clone();
     for (id, predicate) in (1..).zip(predicates) {
         let predicate = Predicate::parse(predicate).unwrap();
-        saved.rules.insert(
-            id,
-            Rule::new(id, &format!("rule{id}"), predicate, Action::Kill).into(),
-        );
+        saved
+            .rules
+            .insert(Rule::new(id, &format!("rule{id}"), predicate, Action::Kill).into());
         saved.last_rule_id = id;
     }
     let change = Event::new(EventKind::Changed, "insert the benchmark's rules");

@@ -25,6 +25,7 @@ impl Gate {
             rules,
             tree,
             paused,
+            ..
         } = &**policy;
         for subject in ask.subjects {
             let class = subject.pattern.shape().class;

@@ -42,19 +42,10 @@ use self::seat::Seat;
 use self::slots::Slots;
 use crate::backend::Backend;
 use crate::config::Limits;
-use crate::groups::{GroupStatus, GroupTotals, Tree};
-use crate::rules::Matcher;
+use crate::groups::{GroupStatus, GroupTotals};
+use crate::policy::Policy;
 use crate::telemetry::Telemetry;
 use crate::workload::Patterns;
-
-/// All that decides a statement's fate. It is replaced whole, never edited.
-#[derive(Clone, Default)]
-pub struct Policy {
-    pub rules: Arc<Matcher>,
-    pub tree: Arc<Tree>,
-    /// Everything is let through at once, and still counted.
-    pub paused: bool,
-}
 
 pub struct Load {
     pub running: u32,
@@ -114,14 +105,14 @@ impl Admission {
     }
 
     /// Applies to the next statement of every session, and soon to those that are live.
-    pub fn install(&self, policy: Policy) {
+    pub fn install(&self, policy: Arc<Policy>) {
         // The scheduler goes first, so that it knows every group that a new route can name.
         self.slots.change(|scheduler, woken| {
             let now = Instant::now();
             scheduler.reconfigure(now, Arc::clone(&policy.tree), woken);
             scheduler.set_paused(now, policy.paused, woken);
         });
-        self.policy.store(Arc::new(policy));
+        self.policy.store(policy);
     }
 
     pub fn patterns(&self) -> &Patterns {

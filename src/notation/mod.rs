@@ -2,8 +2,10 @@
 
 mod names;
 mod network;
+mod quoting;
 mod units;
 
 pub use names::{excerpt, nearest, same_name, suggestion};
 pub use network::parse_network;
+pub use quoting::quote;
 pub use units::{LONGEST, decimal, micros, parse_duration, parse_size, show_duration, show_size};

@@ -9,8 +9,8 @@ use anyhow::ensure;
 use crate::backend::{Backend, Dialer, Health, Need};
 use crate::config::{Flags, Settings};
 use crate::groups::Tree;
+use crate::policy::check_groups_file;
 use crate::session::Certificate;
-use crate::wlm;
 
 #[derive(Default)]
 struct Report {
@@ -68,8 +68,8 @@ pub async fn check(flags: &Flags) -> anyhow::Result<()> {
 
 fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
     let path = settings.groups.as_ref()?;
-    let tree = wlm::check_groups_file(settings)
-        .map_err(|error| report.fail("groups", error.reason()))
+    let tree = check_groups_file(settings)
+        .map_err(|error| report.fail("groups", error))
         .ok()??;
     report.ok("groups", path.display());
     tree.warnings()

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use opensrv_mysql::{
-    AsyncMysqlIntermediary, AsyncMysqlShim, Column, ColumnFlags, ColumnType, ErrorKind, InitWriter,
-    OkResponse, ParamParser, QueryResultWriter, StatementMetaWriter,
+    AsyncMysqlIntermediary, AsyncMysqlShim, ErrorKind, InitWriter, OkResponse, ParamParser,
+    QueryResultWriter, StatementMetaWriter,
 };
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::BufWriter;
@@ -22,7 +22,8 @@ use tokio::net::unix::OwnedWriteHalf;
 
 use super::ACCEPT_PAUSE;
 use crate::sql::{Batch, Class, Dialect, Shape};
-use crate::wlm::{self, Caller, ColumnKind, Table, Wlm};
+use crate::wire::table::{Table, definitions, values};
+use crate::wlm::{self, Caller, Wlm};
 use crate::workload::Client;
 
 type Output = BufWriter<OwnedWriteHalf>;
@@ -141,33 +142,13 @@ fn is_session_set(pattern: &[u8]) -> bool {
 }
 
 async fn send(table: &Table, reply: QueryResultWriter<'_, Output>) -> io::Result<()> {
-    let columns = describe(table.columns);
+    let columns = definitions(table.columns);
     let mut rows = reply.start(&columns).await?;
     for row in &table.rows {
-        for (cell, column) in row.iter().zip(table.columns) {
-            match column.kind {
-                ColumnKind::Text => rows.write_col(cell.as_deref())?,
-                ColumnKind::Integer => {
-                    rows.write_col(cell.as_ref().and_then(|n| n.parse::<i64>().ok()))?
-                }
-            }
-        }
+        values(table.columns, row).try_for_each(|value| rows.write_col(value))?;
         rows.end_row().await?;
     }
     rows.finish().await
-}
-
-fn describe(columns: &[wlm::Column]) -> Vec<Column> {
-    let describe = |column: &wlm::Column| Column {
-        table: String::new(),
-        column: column.name.into(),
-        coltype: match column.kind {
-            ColumnKind::Text => ColumnType::MYSQL_TYPE_VAR_STRING,
-            ColumnKind::Integer => ColumnType::MYSQL_TYPE_LONGLONG,
-        },
-        colflags: ColumnFlags::empty(),
-    };
-    columns.iter().map(describe).collect()
 }
 
 #[async_trait]
@@ -215,7 +196,7 @@ impl AsyncMysqlShim<Output> for Session {
             Ok(columns) => {
                 self.last_id = self.last_id.wrapping_add(1);
                 self.prepared.insert(self.last_id, text.into());
-                reply.reply(self.last_id, &[], &describe(columns)).await
+                reply.reply(self.last_id, &[], &definitions(columns)).await
             }
             Err(error) => {
                 reply

@@ -72,7 +72,7 @@ fn state(proxy: &Proxy, page: &mut Page) -> fmt::Result {
         "1 while the control connection can do this.",
         granted,
     )?;
-    let stale = proxy.wlm.groups_file_error().is_some();
+    let stale = proxy.groups_file.error().is_some();
     page.gauge(
         "groups_file_error",
         "1 while the groups file is not the one in force.",

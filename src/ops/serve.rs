@@ -49,11 +49,10 @@ async fn run(flags: Flags, settings: Settings) -> anyhow::Result<()> {
         proxy.address
     );
 
-    let wlm = proxy.wlm.clone();
+    let reloaded = proxy.clone();
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            // The outcome is logged, and shows in `wlm status`.
-            let _ = wlm.reload().await;
+            reloaded.reload().await;
         }
     });
 

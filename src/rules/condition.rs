@@ -7,10 +7,10 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::error::Error;
+use super::operator::{OPERATORS, Operator};
 use super::property::{Field, Property, Type};
-use super::subject::Subject;
 use super::text_pattern::TextPattern;
-use super::{OPERATORS, Operator};
+use super::values::PropertyValues;
 use crate::notation::{excerpt, micros, parse_duration, parse_network, parse_size};
 use crate::sql::{Batch, Dialect, Kind, PatternHash, Priority};
 
@@ -22,12 +22,12 @@ pub struct Condition {
     pub text: String,
     /// Without quotes; the items of a list are joined by commas.
     pub value: String,
-    pub test: Test,
+    pub comparison: Comparison,
 }
 
 /// What a value must pass. A negative operator turns the outcome round.
 #[derive(Debug)]
-pub enum Test {
+pub enum Comparison {
     /// Sorted. Identifiers are in lower case.
     Texts(Vec<String>),
     Search(TextPattern),
@@ -45,39 +45,39 @@ impl Condition {
         values: &[String],
         text: &str,
     ) -> Result<Self, Error> {
-        let test = Test::new(property, operator, values)
+        let comparison = Comparison::new(property, operator, values)
             .map_err(|why| Error::Value(format!("in the condition {}: {why}", excerpt(text))))?;
         Ok(Self {
             property,
             operator,
             text: text.into(),
             value: values.join(","),
-            test,
+            comparison,
         })
     }
 
-    pub fn holds(&self, subject: &Subject) -> bool {
+    pub fn holds(&self, statement: &PropertyValues) -> bool {
         let field = self.property.field;
-        let passes = match &self.test {
-            Test::Texts(texts) => Some(subject.any_text(field, |text| {
+        let passes = match &self.comparison {
+            Comparison::Texts(texts) => Some(statement.any_text(field, |text| {
                 texts
                     .binary_search_by(|it| self.compare(it, text.bytes))
                     .is_ok()
             })),
-            Test::Search(pattern) => {
+            Comparison::Search(pattern) => {
                 let wants_qualified = field == Field::Table && pattern.has_dot;
-                Some(subject.any_text(field, |text| {
+                Some(statement.any_text(field, |text| {
                     text.is_qualified == wants_qualified && pattern.is_match(text.bytes)
                 }))
             }
-            Test::Networks(networks) => {
-                let address = subject.address();
+            Comparison::Networks(networks) => {
+                let address = statement.address();
                 Some(networks.iter().any(|it| it.contains(&address)))
             }
-            Test::Numbers(numbers) => subject
+            Comparison::Numbers(numbers) => statement
                 .number(field)
                 .map(|it| numbers.binary_search(&it).is_ok()),
-            Test::Range(range) => subject.number(field).map(|it| range.contains(&it)),
+            Comparison::Range(range) => statement.number(field).map(|it| range.contains(&it)),
         };
         passes.is_some_and(|passes| passes != self.operator.is_negative())
     }
@@ -90,7 +90,7 @@ impl Condition {
     }
 }
 
-impl Test {
+impl Comparison {
     fn new(property: &Property, operator: Operator, values: &[String]) -> Result<Self, String> {
         if !property.takes(operator) {
             let suiting = OPERATORS.iter().filter(|it| property.takes(it.0));

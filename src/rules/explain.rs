@@ -4,11 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
-use super::subject::Subject;
-use super::{Action, Fired, Matcher, Rule, Stage, Verdict};
+use super::action::Action;
+use super::property::Stage;
+use super::rule::Rule;
+use super::set::RuleSet;
+use super::values::PropertyValues;
+use super::verdict::{Fired, Verdict};
 use crate::groups::Route;
-use crate::workload::Facts;
 
 #[derive(Clone, Debug)]
 pub struct Explanation {
@@ -35,16 +39,22 @@ pub enum Outcome {
     },
     /// It matches, but the rule with this name ended the search.
     Outranked(String),
-    /// It matches, but the EXEMPT rule with this name shields the statement.
-    Shielded(String),
+    /// It matches, but the EXEMPT rule with this name exempts the statement.
+    Exempted(String),
 }
 
-impl Matcher {
-    /// The verdict comes from the code that judges live traffic. No hit is counted.
-    pub fn explain(&self, facts: &Facts, route: &Route, now: Timestamp) -> Explanation {
-        let (subject, mut fired) = (Subject::new(facts), Fired::default());
-        let verdict = self.rehearse(&subject, route, now, &mut fired);
-        let mut rules = self.rules().to_vec();
+impl Explanation {
+    /// `verdict` and `fired` are what the first stage made of the statement.
+    pub(super) fn new(
+        verdict: Verdict,
+        fired: &Fired,
+        rules: &RuleSet,
+        statement: &PropertyValues,
+        route: &Route,
+        now: Timestamp,
+        zone: &TimeZone,
+    ) -> Self {
+        let mut rules = Vec::from_iter(rules.iter().cloned());
         rules.sort_by_cached_key(|rule| (rule.stage(), rule.precedence()));
         let first = |wanted: fn(&Action) -> bool| {
             let rule = rules
@@ -53,7 +63,7 @@ impl Matcher {
             rule.map(|rule| rule.name.clone()).unwrap_or_default()
         };
         let winner = first(|action| *action != Action::Log);
-        let shield = first(|action| *action == Action::Exempt);
+        let exemption = first(|action| *action == Action::Exempt);
         // Later stages see the statement in the group that it was resubmitted to.
         let outcome = |rule: &Rule| {
             let is_late = rule.stage() != Stage::BeforeQueueing;
@@ -63,10 +73,10 @@ impl Matcher {
                 .unwrap_or(route.declared());
             if fired.has(rule) {
                 Outcome::Fires
-            } else if let Some(outcome) = self.why_not(rule, &subject, group, now) {
+            } else if let Some(outcome) = why_not(rule, statement, group, now, zone) {
                 outcome
-            } else if fired.shields_from(rule) {
-                Outcome::Shielded(shield.clone())
+            } else if fired.exempts_from(rule) {
+                Outcome::Exempted(exemption.clone())
             } else if is_late {
                 Outcome::Watches(late_conditions(rule))
             } else {
@@ -77,34 +87,34 @@ impl Matcher {
             .iter()
             .map(|rule| (Arc::clone(rule), outcome(rule)))
             .collect();
-        Explanation { verdict, rules }
+        Self { verdict, rules }
     }
+}
 
-    fn why_not(
-        &self,
-        rule: &Rule,
-        subject: &Subject,
-        group: &str,
-        now: Timestamp,
-    ) -> Option<Outcome> {
-        if !rule.enabled {
-            return Some(Outcome::Disabled);
-        }
-        if !rule.validity.holds(now, self.zone()) {
-            return Some(Outcome::OutsideValidity);
-        }
-        if !rule.covers(group) {
-            return Some(Outcome::OtherGroup(group.into()));
-        }
-        let conditions = rule.predicate.conditions().iter();
-        let mut early = conditions.filter(|it| it.property.stage() == Stage::BeforeQueueing);
-        let failed = early.find(|it| !it.holds(subject))?;
-        let found = subject.show(failed.property);
-        Some(Outcome::Fails {
-            condition: failed.text.clone(),
-            found: found.map(|value| format!("{} is {value}", failed.property.name)),
-        })
+fn why_not(
+    rule: &Rule,
+    statement: &PropertyValues,
+    group: &str,
+    now: Timestamp,
+    zone: &TimeZone,
+) -> Option<Outcome> {
+    if !rule.enabled {
+        return Some(Outcome::Disabled);
     }
+    if !rule.validity.holds(now, zone) {
+        return Some(Outcome::OutsideValidity);
+    }
+    if !rule.covers(group) {
+        return Some(Outcome::OtherGroup(group.into()));
+    }
+    let conditions = rule.predicate.conditions().iter();
+    let mut early = conditions.filter(|it| it.property.stage() == Stage::BeforeQueueing);
+    let failed = early.find(|it| !it.holds(statement))?;
+    let found = statement.show(failed.property);
+    Some(Outcome::Fails {
+        condition: failed.text.clone(),
+        found: found.map(|value| format!("{} is {value}", failed.property.name)),
+    })
 }
 
 fn late_conditions(rule: &Rule) -> String {
@@ -126,7 +136,7 @@ impl fmt::Display for Outcome {
                 found.iter().try_for_each(|found| write!(f, " ({found})"))
             }
             Self::Outranked(name) => write!(f, "matches, but rule '{name}' comes first"),
-            Self::Shielded(name) => write!(f, "matches, but rule '{name}' exempts the statement"),
+            Self::Exempted(name) => write!(f, "matches, but rule '{name}' exempts the statement"),
         }
     }
 }

@@ -15,10 +15,10 @@ pub const ODD_LETTERS: [char; 2] = ['\u{17f}', '\u{212a}'];
 pub const LONGEST: usize = 32;
 
 pub fn required(regex: &Hir) -> Vec<AnyOf> {
-    let mut walk = Walk::default();
-    walk.visit(regex);
-    walk.end_run();
-    walk.found
+    let mut extractor = LiteralExtractor::default();
+    extractor.visit(regex);
+    extractor.end_run();
+    extractor.found
 }
 
 /// The same for a text that must appear as it stands.
@@ -37,12 +37,12 @@ pub fn shortest(literals: &AnyOf) -> usize {
 }
 
 #[derive(Default)]
-struct Walk {
+struct LiteralExtractor {
     run: Vec<u8>,
     found: Vec<AnyOf>,
 }
 
-impl Walk {
+impl LiteralExtractor {
     /// The parser bounds the depth.
     fn visit(&mut self, regex: &Hir) {
         match regex.kind() {

@@ -1,54 +1,30 @@
 //! All rules of one policy, and the order in which those that match take effect.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::bits::Bits;
-use super::subject::Subject;
-use super::tiers::Tiers;
-use super::{Action, Fired, Memo, Rule, Stage, Validity, Verdict};
+use super::action::Action;
+use super::compiled::CompiledRules;
+use super::explain::Explanation;
+use super::predicate_index::Memo;
+use super::property::Stage;
+use super::segment::{Entry, RuleStat};
+use super::set::RuleSet;
+use super::validity::Validity;
+use super::values::PropertyValues;
+use super::verdict::{Fired, Verdict};
 use crate::groups::Route;
 use crate::workload::Facts;
 
+#[derive(Clone)]
 pub struct Matcher {
-    /// One more than that of the matcher before it.
+    /// One more than that of the matcher that it was updated from.
     generation: u64,
-    /// In the order of ids.
-    rules: Vec<Arc<Rule>>,
-    hits: Vec<Arc<Hits>>,
-    /// The enabled rules, in the order of precedence.
-    entries: Vec<Entry>,
-    tiers: Tiers,
-    has_stage: [bool; 3],
-    /// Whether a first-stage rule can come into force by the clock alone.
-    has_windows: bool,
+    rules: RuleSet,
+    compiled: CompiledRules,
     zone: TimeZone,
-}
-
-struct Entry {
-    rule: Arc<Rule>,
-    hits: Arc<Hits>,
-    /// The generation in which the rule was added, enabled or changed.
-    since: u64,
-}
-
-#[derive(Default)]
-struct Hits {
-    count: AtomicU64,
-    last_second: AtomicI64,
-}
-
-/// A row of `list_rule_stat`. Hits are counted since the proxy started.
-#[derive(Clone, Debug)]
-pub struct RuleStat {
-    pub rule: Arc<Rule>,
-    pub hits: u64,
-    pub last_hit: Option<Timestamp>,
 }
 
 /// Where a live statement is when new rules catch up with it.
@@ -63,82 +39,59 @@ pub enum Phase {
 
 impl Default for Matcher {
     fn default() -> Self {
-        Self::assemble(0, Vec::new(), Vec::new(), Vec::new(), TimeZone::UTC)
+        Self {
+            generation: 0,
+            rules: RuleSet::default(),
+            compiled: CompiledRules::default(),
+            zone: TimeZone::UTC,
+        }
     }
 }
 
 impl Matcher {
-    /// `previous` is the matcher in force, from which hit counts and the rules' ages carry over.
-    /// Regexes were compiled with their predicates, so none is compiled here.
-    pub fn build(mut rules: Vec<Arc<Rule>>, previous: &Self, zone: TimeZone) -> Self {
-        let generation = previous.generation + 1;
-        rules.sort_by_key(|rule| rule.id);
-        let old_hits = |rule: &Arc<Rule>| {
-            let index = previous.rules.binary_search_by_key(&rule.id, |old| old.id);
-            index.map_or_else(
-                |_| Arc::default(),
-                |index| Arc::clone(&previous.hits[index]),
-            )
-        };
-        let hits: Vec<_> = rules.iter().map(old_hits).collect();
-        let ages = previous
-            .entries
-            .iter()
-            .map(|it| ((it.rule.id, it.rule.version), it.since));
-        let ages: HashMap<_, _> = ages.collect();
-        let enabled = rules.iter().zip(&hits).filter(|(rule, _)| rule.enabled);
-        let entries = enabled.map(|(rule, hits)| Entry {
-            rule: Arc::clone(rule),
-            hits: Arc::clone(hits),
-            since: *ages.get(&(rule.id, rule.version)).unwrap_or(&generation),
-        });
-        let entries = entries.collect();
-        Self::assemble(generation, rules, hits, entries, zone)
-    }
-
-    fn assemble(
-        generation: u64,
-        rules: Vec<Arc<Rule>>,
-        hits: Vec<Arc<Hits>>,
-        mut entries: Vec<Entry>,
-        zone: TimeZone,
-    ) -> Self {
-        entries.sort_by_cached_key(|entry| entry.rule.precedence());
-        let enabled: Vec<&Rule> = entries.iter().map(|entry| &*entry.rule).collect();
-        let opens =
-            |rule: &&Rule| rule.stage() == Stage::BeforeQueueing && rule.validity.can_open();
+    /// The matcher of `rules`, to which hit counts and the rules' ages carry over. If `rules` is an
+    /// edited copy of this one's, the time taken goes with the size of the edit.
+    pub fn update(&self, rules: &RuleSet, zone: &TimeZone) -> Self {
+        let generation = self.generation + 1;
+        let mut compiled = self.compiled.clone();
+        compiled.apply(rules.changes_since(&self.rules), generation);
         Self {
             generation,
-            tiers: Tiers::new(&enabled),
-            has_stage: Stage::ALL.map(|stage| enabled.iter().any(|rule| rule.stage() == stage)),
-            has_windows: enabled.iter().any(opens),
-            rules,
-            hits,
-            entries,
-            zone,
+            rules: rules.clone(),
+            compiled,
+            zone: zone.clone(),
         }
     }
 
-    /// Disabled ones too, in the order of ids.
-    pub fn rules(&self) -> &[Arc<Rule>] {
+    /// Whether [`update`](Self::update) would have nothing to do.
+    pub fn is_of(&self, rules: &RuleSet, zone: &TimeZone) -> bool {
+        self.zone == *zone && rules.changes_since(&self.rules).next().is_none()
+    }
+
+    /// The same rules in one index. It gives the same verdicts, and sooner.
+    pub fn compacted(&self) -> Self {
+        let mut matcher = self.clone();
+        matcher.compiled.compact();
+        matcher
+    }
+
+    pub fn is_compact(&self) -> bool {
+        self.compiled.is_compact()
+    }
+
+    /// Disabled ones too.
+    pub fn rules(&self) -> &RuleSet {
         &self.rules
     }
 
+    /// In the order of ids.
     pub fn stats(&self) -> Vec<RuleStat> {
-        let stats = self.rules.iter().zip(&self.hits).map(|(rule, hits)| {
-            let second = Some(hits.last_second.load(Relaxed)).filter(|&second| second != 0);
-            RuleStat {
-                rule: Arc::clone(rule),
-                hits: hits.count.load(Relaxed),
-                last_hit: second.and_then(|second| Timestamp::from_second(second).ok()),
-            }
-        });
-        stats.collect()
+        self.compiled.entries().map(Entry::stat).collect()
     }
 
     /// Whether any enabled rule belongs to the stage.
     pub fn has_stage(&self, stage: Stage) -> bool {
-        self.has_stage[stage as usize]
+        self.compiled.has_stage(stage)
     }
 
     /// Tries the rules of one stage. Pass `Timestamp::now` as the clock: it is seldom read.
@@ -151,15 +104,20 @@ impl Matcher {
         memo: &mut Memo,
         fired: &mut Fired,
     ) -> Verdict {
+        let mut verdict = Verdict::default();
         if !self.has_stage(stage) {
-            return Verdict::default();
+            return verdict;
         }
-        let (subject, now) = (Subject::new(facts), LazyCell::new(clock));
+        let statement = &PropertyValues::new(facts);
+        let now = LazyCell::new(clock);
         if stage == Stage::BeforeQueueing {
             self.mark_judged(fired, || *now);
         }
-        let matching = self.tiers.matching(stage, &subject, route, memo, |_| ());
-        self.decide(matching, &subject, || *now, fired, |entry| entry.hit(*now))
+        let hit = |entry: &Entry| entry.hit(*now);
+        let decide = self.decider(&mut verdict, statement, || *now, fired, hit);
+        self.compiled
+            .for_each_match(stage, statement, route, memo, None, decide);
+        verdict
     }
 
     /// Tries, on a live statement, the first-stage rules that have come into force since it last
@@ -173,14 +131,16 @@ impl Matcher {
         memo: &mut Memo,
         fired: &mut Fired,
     ) -> Verdict {
+        let mut verdict = Verdict::default();
         let (generation, judged_at) = (fired.generation, fired.judged_at);
         // A caller may still hold the matcher before the one that judged the statement.
-        if generation > self.generation || (generation == self.generation && !self.has_windows) {
-            return Verdict::default();
+        if generation > self.generation
+            || (generation == self.generation && !self.compiled.has_windows())
+        {
+            return verdict;
         }
         self.mark_judged(fired, || now);
-        let is_due = |place: u32| {
-            let Entry { rule, since, .. } = &self.entries[place as usize];
+        let is_due = |Entry { rule, since, .. }: &Entry| {
             let applies = match phase {
                 Phase::Queued => true,
                 Phase::Running { read_only } => {
@@ -190,90 +150,79 @@ impl Matcher {
             let was_closed = |then| !rule.validity.holds(then, &self.zone);
             applies && (*since > generation || judged_at.is_some_and(was_closed))
         };
-        let subject = Subject::new(facts);
-        let narrow = |rules: &mut Bits| rules.retain(is_due);
-        let matching = self
-            .tiers
-            .matching(Stage::BeforeQueueing, &subject, route, memo, narrow);
-        self.decide(matching, &subject, || now, fired, |entry| entry.hit(now))
+        let statement = &PropertyValues::new(facts);
+        let decide = self.decider(
+            &mut verdict,
+            statement,
+            || now,
+            fired,
+            |entry| entry.hit(now),
+        );
+        let stage = Stage::BeforeQueueing;
+        self.compiled
+            .for_each_match(stage, statement, route, memo, Some(&is_due), decide);
+        verdict
     }
 
     /// The first stage as [`judge`](Self::judge) runs it, but counting no hit and throwing no dice.
-    pub(super) fn rehearse(
-        &self,
-        subject: &Subject,
-        route: &Route,
-        now: Timestamp,
-        fired: &mut Fired,
-    ) -> Verdict {
-        let mut memo = Memo::default();
-        let matching =
-            self.tiers
-                .matching(Stage::BeforeQueueing, subject, route, &mut memo, |_| ());
-        self.decide(
-            matching,
-            subject,
-            || now,
-            fired,
-            |entry| entry.rule.action != Action::Block(0.0),
+    pub fn explain(&self, facts: &Facts, route: &Route, now: Timestamp) -> Explanation {
+        let mut verdict = Verdict::default();
+        let mut fired = Fired::default();
+        let statement = &PropertyValues::new(facts);
+        let hit = |entry: &Entry| entry.rule.action != Action::Block(0.0);
+        let decide = self.decider(&mut verdict, statement, || now, &mut fired, hit);
+        let stage = Stage::BeforeQueueing;
+        self.compiled
+            .for_each_match(stage, statement, route, &mut Memo::default(), None, decide);
+        Explanation::new(
+            verdict,
+            &fired,
+            &self.rules,
+            statement,
+            route,
+            now,
+            &self.zone,
         )
-    }
-
-    pub(super) fn zone(&self) -> &TimeZone {
-        &self.zone
     }
 
     fn mark_judged(&self, fired: &mut Fired, now: impl FnOnce() -> Timestamp) {
         fired.generation = self.generation;
-        fired.judged_at = self.has_windows.then(now);
+        fired.judged_at = self.compiled.has_windows().then(now);
     }
 
-    /// The first match but a LOG rule wins, and takes the rest of its compatible group along.
-    /// `hit` is told of each rule that fires, and says whether its action takes effect.
-    fn decide(
+    /// Takes matching rules in the order of precedence, and says after each whether to go on. The
+    /// first but a LOG rule wins, and takes the rest of its compatible group along. `hit` is told of
+    /// each rule that fires, and says whether its action takes effect.
+    fn decider<'a>(
         &self,
-        matching: &Bits,
-        subject: &Subject,
+        verdict: &mut Verdict,
+        statement: &PropertyValues,
         now: impl Fn() -> Timestamp,
         fired: &mut Fired,
         hit: impl Fn(&Entry) -> bool,
-    ) -> Verdict {
-        let mut verdict = Verdict::default();
+    ) -> impl FnMut(&'a Entry) -> bool {
         let mut winning_group = None;
-        for place in matching.iter() {
-            let entry = &self.entries[place as usize];
+        move |entry| {
             let rule = &entry.rule;
-            if fired.shields_from(rule) {
-                break;
+            if fired.exempts_from(rule) {
+                return false;
             }
             let group = rule.compatible_group.as_deref().filter(|it| !it.is_empty());
             let is_passed_over = fired.has(rule)
                 || (winning_group.is_some() && group != winning_group)
                 || (rule.validity != Validity::Always && !rule.validity.holds(now(), &self.zone));
             if is_passed_over {
-                continue;
+                return true;
             }
             fired.add(rule);
             if hit(entry) {
-                verdict.add(rule, subject);
+                verdict.add(rule, statement);
             }
-            match (&rule.action, group) {
-                (Action::Log, _) => {}
-                (_, None) => break,
-                (_, group) => winning_group = group,
+            if rule.action == Action::Log {
+                return true;
             }
-        }
-        verdict
-    }
-}
-
-impl Entry {
-    fn hit(&self, now: Timestamp) -> bool {
-        self.hits.count.fetch_add(1, Relaxed);
-        self.hits.last_second.store(now.as_second(), Relaxed);
-        match self.rule.action {
-            Action::Block(share) => fastrand::f64() < share,
-            _ => true,
+            winning_group = group;
+            group.is_some()
         }
     }
 }

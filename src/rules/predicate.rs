@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use super::condition::Condition;
 use super::error::{Error, unknown};
-use super::operator::split_word;
-use super::property::{Field, Type};
-use super::{OPERATORS, Operator, PROPERTIES, Property, Stage};
+use super::operator::{OPERATORS, Operator, split_word};
+use super::property::{Field, PROPERTIES, Property, Stage, Type};
 use crate::notation::excerpt;
 use crate::workload::Measure;
 

@@ -1,6 +1,6 @@
 //! The properties that a condition can test, and the stages in which they become known.
 
-use super::Operator;
+use super::operator::Operator;
 use crate::workload::Measure::{self, *};
 use crate::workload::Stat::{self, *};
 use Field::*;
@@ -75,7 +75,7 @@ pub(super) enum Type {
 
 /// How long a property's value holds, and so how long a decision about it may be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tier {
+pub(super) enum Scope {
     Session,
     Pattern,
     Statement,
@@ -169,17 +169,17 @@ impl Property {
         }
     }
 
-    pub(super) fn tier(&self) -> Tier {
+    pub(super) fn scope(&self) -> Scope {
         match self.field {
-            User | SourceIp | Source => Tier::Session,
-            Database | Kind | Table | Pattern | Hash => Tier::Pattern,
-            _ => Tier::Statement,
+            User | SourceIp | Source => Scope::Session,
+            Database | Kind | Table | Pattern | Hash => Scope::Pattern,
+            _ => Scope::Statement,
         }
     }
 
     /// As `list_rule` spells it.
     pub(super) fn path(&self) -> String {
-        let is_session = self.tier() == Tier::Session || self.field == Database;
+        let is_session = self.scope() == Scope::Session || self.field == Database;
         let owner = if is_session { "session" } else { "query" };
         format!("${{{owner}.{}}}", self.name)
     }

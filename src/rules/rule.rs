@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{Action, Error, Predicate, Stage, Validity};
+use super::action::Action;
+use super::error::Error;
+use super::predicate::Predicate;
+use super::property::Stage;
+use super::validity::Validity;
 use crate::groups::ROOT_GROUP;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +32,9 @@ pub struct Rule {
     pub predicate: Predicate,
     pub action: Action,
 }
+
+/// No action holds a NaN. With this, comparing an `Arc` of a rule with its copy reads no field.
+impl Eq for Rule {}
 
 impl Rule {
     /// An enabled rule at version 1 that covers every group, with all else at its default.

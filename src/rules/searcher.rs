@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, packed};
 
-use super::bits::Bits;
+use super::bit_set::BitSet;
 use super::literals::LONGEST;
 
 /// A DFA searches three times as fast as an NFA, but beyond this many bytes of literals it takes
@@ -15,13 +15,13 @@ const PIECE: usize = 4096;
 /// As many literals as the vectorised search takes.
 const SIEVE_LIMIT: usize = 64;
 
-pub struct Searcher {
+pub struct LiteralSearcher {
     automaton: AhoCorasick,
     /// Ten times as fast as the automaton, but it knows only the literals' starts, in lower case.
     sieve: Option<packed::Searcher>,
 }
 
-impl Searcher {
+impl LiteralSearcher {
     /// The literals are in lower case. `None` if there are none, or too many.
     pub fn new(literals: &[Vec<u8>]) -> Option<Self> {
         let kind = match literals.iter().map(Vec::len).sum() {
@@ -39,7 +39,7 @@ impl Searcher {
 
     /// Names each literal by its index, once: a long text may hold one a million times.
     pub fn find(&self, text: &[u8], mut found: impl FnMut(usize)) {
-        let mut seen = Bits::default();
+        let mut seen = BitSet::default();
         let mut search = |text: &[u8]| {
             for hit in self.automaton.find_overlapping_iter(text) {
                 if seen.insert(hit.pattern().as_u32()) {
@@ -88,7 +88,7 @@ mod tests {
             vec![b'x'; LONGEST],
             b"orders_21".to_vec(),
         ];
-        let searcher = Searcher::new(&literals).unwrap();
+        let searcher = LiteralSearcher::new(&literals).unwrap();
         for at in (0..3).chain(PIECE - 40..PIECE + 40) {
             for (needle, expected) in [
                 (&b"ORDERS_2"[..], &[0][..]),

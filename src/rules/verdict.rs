@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use smallvec::SmallVec;
 
+use super::action::Action;
 use super::property::Field;
-use super::subject::Subject;
-use super::{Action, Rule};
+use super::rule::Rule;
+use super::values::PropertyValues;
 use crate::sql::Priority;
 
 /// The outcome of one stage. With a refusal, nothing else is set but `fired`.
@@ -46,7 +47,7 @@ pub struct Fired {
     /// Ids and versions.
     rules: SmallVec<[(u64, u64); 2]>,
     /// The priority of the EXEMPT rule.
-    shield: Option<i64>,
+    exemption: Option<i64>,
     /// The matcher whose first-stage rules it last met, and when, if that matcher has windows.
     pub(super) generation: u64,
     pub(super) judged_at: Option<Timestamp>,
@@ -59,7 +60,7 @@ impl Verdict {
     }
 
     /// On a conflict the earlier rule wins, but a refusal beats all else.
-    pub(super) fn add(&mut self, rule: &Arc<Rule>, subject: &Subject) {
+    pub(super) fn add(&mut self, rule: &Arc<Rule>, statement: &PropertyValues) {
         self.fired.push(Arc::clone(rule));
         if self.refusal.is_some() {
             return;
@@ -73,7 +74,7 @@ impl Verdict {
             Action::Exempt => self.exempt = true,
             Action::Kill | Action::Block(_) => {
                 *self = Self {
-                    refusal: Some(Refusal::new(rule, subject)),
+                    refusal: Some(Refusal::new(rule, statement)),
                     fired: std::mem::take(&mut self.fired),
                     ..Self::default()
                 };
@@ -89,15 +90,15 @@ impl Verdict {
 }
 
 impl Refusal {
-    fn new(rule: &Arc<Rule>, subject: &Subject) -> Self {
+    fn new(rule: &Arc<Rule>, statement: &PropertyValues) -> Self {
         let properties = rule.predicate.conditions().iter().map(|it| it.property);
         let mut figures: Vec<String> = properties
             .filter(|it| matches!(it.field, Field::Count | Field::History(..)))
-            .filter_map(|it| Some(format!("{} is {}", it.name, subject.show(it)?)))
+            .filter_map(|it| Some(format!("{} is {}", it.name, statement.show(it)?)))
             .collect();
         figures.dedup();
         let history = (!figures.is_empty()).then(|| {
-            let (figures, hash) = (figures.join(", "), subject.facts().pattern.hash());
+            let (figures, hash) = (figures.join(", "), statement.facts().pattern.hash());
             format!("{figures}; wlm reset_pattern hash={hash} forgets this history")
         });
         let rule = Arc::clone(rule);
@@ -127,11 +128,12 @@ impl fmt::Display for Refusal {
 impl Fired {
     /// Whether an EXEMPT rule has fired, in any stage so far.
     pub fn is_exempt(&self) -> bool {
-        self.shield.is_some()
+        self.exemption.is_some()
     }
 
-    pub(super) fn shields_from(&self, rule: &Rule) -> bool {
-        self.shield.is_some_and(|shield| rule.priority <= shield)
+    pub(super) fn exempts_from(&self, rule: &Rule) -> bool {
+        self.exemption
+            .is_some_and(|exemption| rule.priority <= exemption)
     }
 
     pub(super) fn has(&self, rule: &Rule) -> bool {
@@ -141,7 +143,7 @@ impl Fired {
     pub(super) fn add(&mut self, rule: &Rule) {
         self.rules.push((rule.id, rule.version));
         if rule.action == Action::Exempt {
-            self.shield = Some(rule.priority);
+            self.exemption = Some(rule.priority);
         }
     }
 }

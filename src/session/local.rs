@@ -11,17 +11,9 @@ use crate::admission::without_stalling;
 use crate::net::Fault;
 use crate::sql::Effect;
 use crate::telemetry::Class;
-use crate::wire::answer::{Column, Encoding};
+use crate::wire::answer::Encoding;
 use crate::wire::{Capabilities, StatementId, Status};
-use crate::wlm::{self, Caller, ColumnKind};
-
-fn wire_columns(columns: &[wlm::Column]) -> Vec<Column<'static>> {
-    let column = |it: &wlm::Column| Column {
-        name: it.name,
-        is_integer: it.kind == ColumnKind::Integer,
-    };
-    columns.iter().map(column).collect()
-}
+use crate::wlm::{self, Caller};
 
 impl Session {
     pub(super) async fn run_wlm(&mut self, text: &[u8], encoding: Encoding) -> Result<(), Fault> {
@@ -63,12 +55,7 @@ impl Session {
                 let mut status = self.state.status;
                 status.set(Status::MORE_RESULTS, index + 1 < results.len());
                 match result {
-                    Ok(table) => answer.result_set(
-                        &wire_columns(table.columns),
-                        &table.rows,
-                        encoding,
-                        status,
-                    ),
+                    Ok(table) => answer.result_set(table.columns, &table.rows, encoding, status),
                     Err(error) => answer.error(error.code(), &error.to_string()),
                 }
             }
@@ -86,7 +73,7 @@ impl Session {
         let columns = wlm.map_or(Ok(&[][..]), |text| wlm::columns(text));
         let mut answer = self.connections.answer();
         match &columns {
-            Ok(columns) => answer.prepared(id, &wire_columns(columns), self.state.status),
+            Ok(columns) => answer.prepared(id, columns, self.state.status),
             Err(error) => answer.error(error.code(), &error.to_string()),
         }
         self.connections.client.send(answer.bytes()).await?;

@@ -3,6 +3,7 @@
 //! Every call blocks, so none belongs on a thread that relays statements. [`Store::commit`] writes
 //! a change whole or not at all, and returns once it is on disk.
 
+mod autosave;
 mod events;
 mod file;
 mod history;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::FairMutex;
 use rusqlite::{Connection, ErrorCode, Transaction};
 
+pub use autosave::HistorySaver;
 pub use policy::Saved;
 
 pub struct Store {

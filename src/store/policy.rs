@@ -1,6 +1,5 @@
 //! What `wlm` statements change: rules, groups and the pause.
 
-use std::collections::BTreeMap;
 use std::error::Error as StdError;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -12,30 +11,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Problem, Store, events};
 use crate::groups::Spec;
-use crate::rules::{Action, Predicate, Rule, Validity};
+use crate::rules::{Action, Predicate, Rule, RuleChange, RuleSet, Validity};
 use crate::telemetry::Event;
 
-/// A copy shares its rules and groups, so an edit shows as a new `Arc`.
+/// A copy shares its rules and groups until they are edited.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Saved {
-    pub rules: BTreeMap<u64, Arc<Rule>>,
+    pub rules: RuleSet,
     /// Ids are never reused.
     pub last_rule_id: u64,
     /// The groups and selectors made with `wlm`.
     pub groups: Arc<Spec>,
     pub paused: bool,
-}
-
-impl Saved {
-    /// The rules that `old` lacks, or has in another form.
-    pub fn rules_changed_since<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = &'a Arc<Rule>> {
-        let is_kept = |rule: &Arc<Rule>| {
-            old.rules
-                .get(&rule.id)
-                .is_some_and(|it| Arc::ptr_eq(it, rule))
-        };
-        self.rules.values().filter(move |rule| !is_kept(rule))
-    }
 }
 
 impl Store {
@@ -46,7 +33,7 @@ impl Store {
                 db.query_row(query, [], |row| row.try_into())?;
             let groups = groups.map(|json| serde_json::from_str(&json)).transpose()?;
             let mut saved = Saved {
-                rules: BTreeMap::new(),
+                rules: RuleSet::default(),
                 last_rule_id: last_rule_id.cast_unsigned(),
                 groups: groups.unwrap_or_default(),
                 paused,
@@ -56,7 +43,7 @@ impl Store {
                 let (id, json) = row?;
                 let rule = StoredRule::read(id.cast_unsigned(), &json);
                 let rule = rule.map_err(|error| Problem::damaged(format!("rule {id}: {error}")))?;
-                saved.rules.insert(rule.id, Arc::new(rule));
+                saved.rules.insert(Arc::new(rule));
             }
             Ok(saved)
         })
@@ -65,16 +52,20 @@ impl Store {
     /// Writes what differs from `old`, which is what the store holds, and the change's event.
     pub fn commit(&self, old: &Saved, new: &Saved, event: &Event) -> Result<(), Error> {
         self.transact(|db| {
-            for id in old.rules.keys().filter(|id| !new.rules.contains_key(id)) {
-                db.execute("DELETE FROM rules WHERE id = ?", [id.cast_signed()])?;
-            }
             let mut put = db.prepare("INSERT OR REPLACE INTO rules VALUES (?, ?)")?;
-            for rule in new.rules_changed_since(old) {
-                let json = serde_json::to_string(&StoredRule::of(rule))?;
-                StoredRule::read(rule.id, &json).map_err(unreadable)?;
-                put.execute(params![rule.id.cast_signed(), json])?;
+            for change in new.rules.changes_since(&old.rules) {
+                match change {
+                    RuleChange::Put(rule) => {
+                        let json = serde_json::to_string(&StoredRule::of(rule))?;
+                        StoredRule::read(rule.id, &json).map_err(unreadable)?;
+                        put.execute(params![rule.id.cast_signed(), json])?
+                    }
+                    RuleChange::Delete(id) => {
+                        db.execute("DELETE FROM rules WHERE id = ?", [id.cast_signed()])?
+                    }
+                };
             }
-            if !Arc::ptr_eq(&old.groups, &new.groups) {
+            if old.groups != new.groups {
                 let json = serde_json::to_string(&new.groups)?;
                 serde_json::from_str::<Spec>(&json).map_err(unreadable)?;
                 db.execute("UPDATE policy SET groups = ?", [json])?;

@@ -40,7 +40,7 @@ fn full_rule(id: u64) -> Arc<Rule> {
 fn filled() -> (TempDir, Saved) {
     let dir = tempdir().unwrap();
     let mut saved = Saved {
-        rules: (1..=100).map(|id| (id, full_rule(id))).collect(),
+        rules: (1..=100).map(full_rule).collect(),
         last_rule_id: 105,
         paused: true,
         ..Saved::default()
@@ -77,8 +77,10 @@ fn what_was_committed_is_there_after_reopening() {
     assert_eq!(store.load().unwrap(), saved);
 
     let mut edited = saved.clone();
-    edited.rules.remove(&2);
-    Arc::make_mut(edited.rules.get_mut(&3).unwrap()).name = "renamed".into();
+    edited.rules.remove(2);
+    let mut rule = Rule::clone(saved.rules.get(3).unwrap());
+    rule.name = "renamed".into();
+    edited.rules.insert(rule.into());
     store
         .commit(&saved, &edited, &Event::new(EventKind::Changed, "edit"))
         .unwrap();
@@ -92,11 +94,12 @@ fn rules_at_the_edges_of_what_is_accepted_are_read_back() {
     let (east, now) = (TimeZone::fixed(jiff::tz::offset(8)), Timestamp::now());
     let attrs = r#"{"add_prop":{"query_timeout":"1ns"}}"#;
     let mut edited = saved.clone();
-    let rule = Arc::make_mut(edited.rules.get_mut(&3).unwrap());
+    let mut rule = Rule::clone(saved.rules.get(3).unwrap());
     rule.validity = Validity::parse(Some("1970-01-01 00:00"), None, now, &east).unwrap();
     rule.action = Action::parse("add_properties", Some(attrs)).unwrap();
     // A later release may know a property that this one took for plain text.
     rule.predicate = Predicate::parse_stored("sql like % and user=1%").unwrap();
+    edited.rules.insert(rule.into());
     let event = Event::new(EventKind::Changed, "edit");
     store.commit(&saved, &edited, &event).unwrap();
     assert_eq!(store.load().unwrap(), edited);
@@ -200,10 +203,8 @@ fn a_change_that_does_not_fit_on_the_disk_leaves_no_part_of_itself() {
             .unwrap()
     };
     let mut edited = saved.clone();
-    edited.rules.remove(&1);
-    edited
-        .rules
-        .extend((200..300).map(|id| (id, full_rule(id))));
+    edited.rules.remove(1);
+    edited.rules.extend((200..300).map(full_rule));
     let event = Event::new(EventKind::Changed, "grow");
 
     allow_pages(1);

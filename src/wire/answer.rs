@@ -1,20 +1,15 @@
 //! The replies that the proxy writes itself.
 
 use mysql_common::io::BufMutExt;
-use opensrv_mysql::{ColumnFlags, ColumnType, ErrorKind, ToMysqlValue};
+use opensrv_mysql::{ColumnFlags, ErrorKind, ToMysqlValue};
 
+use super::table::{self, Column, Row, Value};
 use super::{Capabilities, StatementId, Status, frame};
 
 pub(super) const UTF8MB4: u16 = 45;
 const BINARY: u16 = 63;
 /// The C clients keep this much of a message, and some misread a longer one.
 const MAX_MESSAGE: usize = 511;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Column<'a> {
-    pub name: &'a str,
-    pub is_integer: bool,
-}
 
 /// Text queries and prepared statements encode rows differently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,18 +61,18 @@ impl Answer {
     }
 
     /// Accepts a statement that has no parameters.
-    pub fn prepared(&mut self, id: StatementId, columns: &[Column<'_>], status: Status) {
+    pub fn prepared(&mut self, id: StatementId, columns: &[Column], status: Status) {
         let count = (columns.len() as u16).to_le_bytes();
         self.packet(&[&[0x00], &id.0.to_le_bytes()[..], &count, &[0; 5]].concat());
         if !columns.is_empty() {
-            self.columns(columns, status);
+            self.columns(&table::definitions(columns), status);
         }
     }
 
     pub fn result_set(
         &mut self,
-        columns: &[Column<'_>],
-        rows: &[Vec<Option<String>>],
+        columns: &[Column],
+        rows: &[Row],
         encoding: Encoding,
         status: Status,
     ) {
@@ -87,12 +82,14 @@ impl Answer {
             payload.push(1);
         }
         self.packet(&payload);
-        self.columns(columns, status);
+        let definitions = table::definitions(columns);
+        self.columns(&definitions, status);
         for row in rows {
             payload.clear();
+            let values = table::values(columns, row);
             match encoding {
-                Encoding::Text => text_row(&mut payload, row),
-                Encoding::Binary => binary_row(&mut payload, columns, row),
+                Encoding::Text => text_row(&mut payload, values),
+                Encoding::Binary => binary_row(&mut payload, &definitions, values),
             }
             self.packet(&payload);
         }
@@ -108,34 +105,25 @@ impl Answer {
         self.packet(&[0xFE, 0, 0, low, high]);
     }
 
-    fn columns(&mut self, columns: &[Column<'_>], status: Status) {
+    fn columns(&mut self, columns: &[opensrv_mysql::Column], status: Status) {
         for column in columns {
             let mut payload = Vec::new();
-            for name in ["def", "", "", "", column.name, ""] {
+            for name in ["def", "", "", "", &column.column, ""] {
                 payload.put_lenenc_str(name.as_bytes());
             }
             if self.capabilities.contains(Capabilities::EXTENDED_METADATA) {
                 payload.push(0);
             }
-            let (charset, width, kind, flags) = match column.is_integer {
-                true => (
-                    BINARY,
-                    20u32,
-                    ColumnType::MYSQL_TYPE_LONGLONG,
-                    ColumnFlags::BINARY_FLAG,
-                ),
-                false => (
-                    UTF8MB4,
-                    0xFF_FFFF,
-                    ColumnType::MYSQL_TYPE_VAR_STRING,
-                    ColumnFlags::empty(),
-                ),
+            let (charset, width) = if column.colflags.contains(ColumnFlags::BINARY_FLAG) {
+                (BINARY, 20u32)
+            } else {
+                (UTF8MB4, 0xFF_FFFF)
             };
             payload.push(0x0C);
             payload.extend_from_slice(&charset.to_le_bytes());
             payload.extend_from_slice(&width.to_le_bytes());
-            payload.push(kind as u8);
-            payload.extend_from_slice(&flags.bits().to_le_bytes());
+            payload.push(column.coltype as u8);
+            payload.extend_from_slice(&column.colflags.bits().to_le_bytes());
             payload.extend_from_slice(&[0; 3]);
             self.packet(&payload);
         }
@@ -145,23 +133,25 @@ impl Answer {
     }
 }
 
-fn text_row(payload: &mut Vec<u8>, row: &[Option<String>]) {
-    for value in row {
-        // Writing to a Vec cannot fail.
+// Writing to a `Vec` cannot fail, and each value has the type of its column.
+
+fn text_row<'a>(payload: &mut Vec<u8>, values: impl Iterator<Item = Option<Value<'a>>>) {
+    for value in values {
         let _ = value.to_mysql_text(payload);
     }
 }
 
-fn binary_row(payload: &mut Vec<u8>, columns: &[Column<'_>], row: &[Option<String>]) {
+fn binary_row<'a>(
+    payload: &mut Vec<u8>,
+    columns: &[opensrv_mysql::Column],
+    values: impl Iterator<Item = Option<Value<'a>>>,
+) {
     // A zero, then a bitmap of NULLs whose first two bits are unused.
     payload.resize(1 + (columns.len() + 2).div_ceil(8), 0);
-    for (index, (column, value)) in columns.iter().zip(row).enumerate() {
+    for (index, (column, value)) in columns.iter().zip(values).enumerate() {
         match value {
-            Some(text) if !column.is_integer => payload.put_lenenc_str(text.as_bytes()),
-            Some(text) if let Ok(number) = text.parse::<i64>() => {
-                payload.extend_from_slice(&number.to_le_bytes());
-            }
-            _ => payload[1 + (index + 2) / 8] |= 1 << ((index + 2) % 8),
+            Some(value) => _ = value.to_mysql_bin(payload, column),
+            None => payload[1 + (index + 2) / 8] |= 1 << ((index + 2) % 8),
         }
     }
 }

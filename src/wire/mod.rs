@@ -11,6 +11,7 @@ mod login;
 mod outcome;
 mod parameters;
 mod reply;
+pub mod table;
 
 pub use capabilities::{Capabilities, Status};
 pub use command::{Command, ControlCommand, StatementId};

@@ -1,7 +1,8 @@
 use opensrv_mysql::ErrorKind;
 use proptest::prelude::*;
 
-use super::answer::{Answer, Column, Encoding};
+use super::answer::{Answer, Encoding};
+use super::table::{Column, ColumnKind};
 use super::*;
 
 const QUERY: Shape = Shape::Results { cursor: false };
@@ -51,7 +52,7 @@ fn a_reply_ends_at_the_same_byte_however_it_is_cut() {
         let mut answer = Answer::new(1, capabilities);
         let columns = [Column {
             name: "a",
-            is_integer: false,
+            kind: ColumnKind::Text,
         }];
         let rows = [
             vec![Some(String::new())],

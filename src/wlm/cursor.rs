@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::error::{Cause, Error};
-use crate::notation::excerpt;
+use crate::notation::{excerpt, quote};
 
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
@@ -174,30 +174,6 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Writes a value so that [`Cursor::value`] reads it back.
-///
-/// It escapes as little as it can. The mysql client's batch mode escapes its output once more, and
-/// a `\d` or a line break that is left alone here reads the same after that.
-pub(super) fn quote(value: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.".contains(&byte);
-    let digits = value.strip_prefix('-').unwrap_or(value);
-    if !digits.is_empty() && digits.bytes().all(plain) {
-        return value.to_owned();
-    }
-    let mut quoted = String::from('\'');
-    for (at, c) in value.char_indices() {
-        match (c, value.as_bytes().get(at + 1)) {
-            ('\'', _) => quoted.push_str("''"),
-            ('\r', _) => quoted.push_str("\\r"),
-            ('\\', None | Some(b'\'' | b'"' | b'\\' | b'n' | b'r' | b't' | b'\r')) => {
-                quoted.push_str("\\\\");
-            }
-            _ => quoted.push(c),
-        }
-    }
-    quoted + "'"
-}
-
 /// `key=value key=value …`.
 pub(super) fn pairs(
     params: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -209,7 +185,7 @@ pub(super) fn pairs(
 }
 
 /// The text of a statement.
-pub(super) fn spell(
+pub(super) fn format_statement(
     verb: &str,
     params: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> String {

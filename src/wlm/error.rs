@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use opensrv_mysql::ErrorKind;
 
-use crate::{groups, rules, store};
+use crate::{groups, policy, rules, store};
 
 /// A refused statement has changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -48,25 +48,31 @@ impl Error {
             Cause::Internal => ErrorKind::ER_UNKNOWN_ERROR,
         }
     }
+}
 
-    /// The message without its prefix, for places that are not the reply to a statement.
-    pub fn reason(&self) -> &str {
-        &self.reason
+impl From<policy::Error> for Error {
+    fn from(error: policy::Error) -> Self {
+        let cause = match error {
+            policy::Error::Invalid(_) => Cause::BadValue,
+            policy::Error::NameInUse(_) => Cause::NameInUse,
+            policy::Error::MissingGrant(_) => Cause::Denied,
+            policy::Error::Limit(_) => Cause::Limit,
+            policy::Error::Store(_) => Cause::Store,
+            policy::Error::Conflict { .. } => Cause::Internal,
+        };
+        cause.because(error)
     }
 }
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        Cause::Store.because(error)
+        policy::Error::from(error).into()
     }
 }
 
 impl From<groups::Error> for Error {
     fn from(error: groups::Error) -> Self {
-        match error {
-            groups::Error::Exists(_) => Cause::NameInUse.because(error),
-            _ => bad_value(error),
-        }
+        policy::Error::from(error).into()
     }
 }
 
@@ -76,23 +82,6 @@ impl From<rules::Error> for Error {
             rules::Error::Syntax(_) => Cause::Syntax.because(error),
             rules::Error::Value(_) => bad_value(error),
         }
-    }
-}
-
-/// Why the proxy cannot start.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.reason())]
-pub struct OpenError(Error);
-
-impl From<Error> for OpenError {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl From<store::Error> for OpenError {
-    fn from(error: store::Error) -> Self {
-        Self(error.into())
     }
 }
 

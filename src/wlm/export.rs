@@ -1,12 +1,12 @@
 //! `export`: the statements that rebuild the groups, selectors and rules on an empty proxy.
 
-use super::change::State;
-use super::group::spell_group;
-use super::rule_keys::spell_rule;
-use super::selector::spell_selector;
+use super::group::format_group;
+use super::rule_keys::format_add_rule;
+use super::selector::format_add_selector;
 use super::table::{row, text};
 use super::verb::{Access, Params, Verb};
 use crate::groups::{DEFAULT_GROUP, Spec, Values};
+use crate::policy::Snapshot;
 
 pub(super) const VERBS: &[Verb] = &[Verb {
     name: "export",
@@ -14,26 +14,26 @@ pub(super) const VERBS: &[Verb] = &[Verb {
     params: Params::Keys(&[]),
     access: Access::Admin,
     columns: &[text("statement")],
-    run: |wlm, _| {
-        let statements = statements(&wlm.state.load_full());
+    run: |services, _| {
+        let statements = statements(&services.policy.current());
         Ok(statements.map(|statement| row![statement + ";"]).collect())
     },
 }];
 
-fn statements(state: &State) -> impl Iterator<Item = String> + use<> {
-    let mut statements = groups(&state.groups);
-    let selectors = state
+fn statements(snapshot: &Snapshot) -> impl Iterator<Item = String> + use<> {
+    let mut statements = groups(&snapshot.groups);
+    let selectors = snapshot
         .groups
         .selectors()
         .iter()
         .filter(|selector| !selector.is_built_in());
-    statements.extend(selectors.map(spell_selector));
+    statements.extend(selectors.map(format_add_selector));
     statements.extend(
-        state
+        snapshot
             .saved
             .rules
-            .values()
-            .map(|rule| spell_rule(rule, &state.settings.time_zone)),
+            .iter()
+            .map(|rule| format_add_rule(rule, &snapshot.settings.time_zone)),
     );
     statements.into_iter()
 }
@@ -55,12 +55,12 @@ fn groups(spec: &Spec) -> Vec<String> {
                 .or_insert_with(|| period.into());
         }
         if path != DEFAULT_GROUP {
-            statements.push(spell_group("add_group", &path, &values));
+            statements.push(format_group("add_group", &path, &values));
         } else if !values.is_empty() {
-            statements.push(spell_group("update_group", &path, &values));
+            statements.push(format_group("update_group", &path, &values));
         }
         if !handover.is_empty() {
-            handovers.push(spell_group("update_group", &path, &handover));
+            handovers.push(format_group("update_group", &path, &handover));
         }
     }
     statements.extend(handovers);

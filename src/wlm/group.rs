@@ -1,11 +1,13 @@
 //! `add_group`, `update_group`, `delete_group` and `list_group`.
 
-use super::change::Change;
-use super::cursor::spell;
+use super::cursor::format_statement;
+use super::error::Error;
+use super::request::Request;
+use super::services::Services;
 use super::table::{Column, RESULT, Row, integer, row, text};
 use super::verb::{Access, Key, Params, Verb, required};
-use super::{Error, Request, Wlm};
 use crate::groups::{self, Blocker, GROUP_KEYS, GroupStatus, Values};
+use crate::policy::Change;
 
 const NAME: &[Key] = &[required(
     "name",
@@ -45,25 +47,25 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: COLUMNS,
-        run: |wlm, _| Ok(wlm.admission.groups().iter().map(status_row).collect()),
+        run: |services, _| Ok(services.admission.groups().iter().map(status_row).collect()),
     },
 ];
 
-fn add(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn add(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let name = request.required("name");
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         draft
             .groups_for(name)?
             .add_group(name, &request.params_but(&["name"]))?;
         let change = Change::new(format!("insert group '{name}' success")).group(name);
-        Ok(change.undo(spell("delete_group", [("name", name)])))
+        Ok(change.undo(format_statement("delete_group", [("name", name)])))
     })
 }
 
-fn update(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn update(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let name = request.required("name");
     request.require_a_change(&["name"])?;
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         let spec = draft.groups_for(name)?;
         let values = |spec: &groups::Spec| {
             spec.group(name)
@@ -87,25 +89,25 @@ fn update(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
         let undo: Values = changed.map(old).collect();
         Ok(match undo.is_empty() {
             true => change,
-            false => change.undo(spell_group("update_group", name, &undo)),
+            false => change.undo(format_group("update_group", name, &undo)),
         })
     })
 }
 
-fn delete(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn delete(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let name = request.required("name");
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         let group = draft.groups_for(name)?.delete_group(name)?;
         let change = Change::new(format!("delete group '{name}'")).group(name);
-        Ok(change.undo(spell_group("add_group", name, &group.values)))
+        Ok(change.undo(format_group("add_group", name, &group.values)))
     })
 }
 
-pub(super) fn spell_group(verb: &str, name: &str, values: &Values) -> String {
+pub(super) fn format_group(verb: &str, name: &str, values: &Values) -> String {
     let values = values
         .iter()
         .map(|(key, value)| (key.as_str(), value.as_str()));
-    spell(verb, [("name", name)].into_iter().chain(values))
+    format_statement(verb, [("name", name)].into_iter().chain(values))
 }
 
 const COLUMNS: &[Column] = &[

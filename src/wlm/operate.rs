@@ -1,18 +1,16 @@
 //! `pause`, `resume`, `reload` and `status`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::change::{Change, State};
-use super::error::bad_value;
-use super::groups_file::GroupsFile;
-use super::table::{RESULT, Row, row, text};
+use super::error::Error;
+use super::request::Request;
+use super::services::Services;
+use super::table::{RESULT, Row, line, row, text};
 use super::verb::{Access, Params, Verb};
-use super::{Error, Request, Wlm, grants};
 use crate::backend::Health;
-use crate::telemetry::{Event, EventKind};
+use crate::policy::Change;
 
 pub(super) const VERBS: &[Verb] = &[
     Verb {
@@ -21,7 +19,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: RESULT,
-        run: |wlm, request| set_paused(wlm, request, true),
+        run: |services, request| set_paused(services, request, true),
     },
     Verb {
         name: "resume",
@@ -29,7 +27,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: RESULT,
-        run: |wlm, request| set_paused(wlm, request, false),
+        run: |services, request| set_paused(services, request, false),
     },
     Verb {
         name: "reload",
@@ -37,7 +35,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: RESULT,
-        run: |wlm, request| wlm.reload_now(Some(request.user())),
+        run: |services, request| Ok(line(services.reloader.reload(Some(request.user()))?)),
     },
     Verb {
         name: "status",
@@ -45,74 +43,46 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: &[text("name"), text("value")],
-        run: |wlm, _| Ok(status(wlm)),
+        run: |services, _| Ok(status(services)),
     },
 ];
 
-fn set_paused(wlm: &Wlm, request: &Request, paused: bool) -> Result<Vec<Row>, Error> {
-    let (reply, undo) = if paused {
+fn set_paused(services: &Services, request: &Request, paused: bool) -> Result<Vec<Row>, Error> {
+    let (done, undo) = if paused {
         ("paused", "wlm resume")
     } else {
         ("resumed", "wlm pause")
     };
-    wlm.change(Some(request.user()), |draft| {
-        let was_paused = std::mem::replace(&mut draft.saved.paused, paused);
-        Ok(Change::new(reply).undo((was_paused != paused).then(|| undo.to_owned())))
-    })
+    let mut reply = services
+        .policy
+        .change::<Error>(Some(request.user()), |draft| {
+            let was_paused = draft.base().saved.paused;
+            draft.set_paused(paused);
+            Ok(Change::new(done).undo((was_paused != paused).then(|| undo.to_owned())))
+        })?;
+    if let Some(cause) = services.policy.unsaved_pause() {
+        reply += &format!(", but that is not saved yet, and a restart may undo it: {cause}");
+    }
+    Ok(line(reply))
 }
 
-impl Wlm {
-    /// What `wlm reload` does, for SIGHUP. The outcome is logged and shows in `wlm status`.
-    pub async fn reload(self: &Arc<Self>) -> Result<(), Error> {
-        self.blocking(|wlm| wlm.reload_now(None).map(drop)).await?
-    }
-
-    fn reload_now(&self, user: Option<&str>) -> Result<Vec<Row>, Error> {
-        // Also keeps two reloads from publishing in another order than they were checked in.
-        let _reloading = self.reloading.lock();
-        let outcome = (self.reload)().map_err(bad_value).and_then(|reloaded| {
-            let reply = self.change(user, |draft| {
-                draft.file = GroupsFile::read(&reloaded.settings)?;
-                draft.settings = reloaded.settings;
-                Ok(Change::new("reload success"))
-            })?;
-            (reloaded.publish)();
-            self.forget_groups_file_error();
-            Ok(reply)
-        });
-        let time = self.state.load().show_time(Timestamp::now());
-        *self.last_reload.lock() = Some(match &outcome {
-            Ok(_) => format!("succeeded at {time}"),
-            Err(error) => {
-                let detail = format!("the reload failed and changed nothing: {}", error.reason());
-                self.telemetry.event(Event {
-                    user: user.map(str::to_owned),
-                    ..Event::new(EventKind::Warning, detail)
-                });
-                format!("failed at {time}: {}", error.reason())
-            }
-        });
-        outcome
-    }
-}
-
-fn status(wlm: &Wlm) -> Vec<Row> {
-    let state = wlm.state.load_full();
-    let facts = wlm.backend.facts();
-    let server = match wlm.backend.health() {
+fn status(services: &Services) -> Vec<Row> {
+    let snapshot = services.policy.current();
+    let facts = services.backend.facts();
+    let server = match services.backend.health() {
         Health::Connected => "connected".to_owned(),
         Health::Refused(why) => format!("refuses the control account: {why}"),
         Health::Unreachable(why) => format!("unreachable: {why}"),
     };
-    let load = wlm.admission.load();
-    let patterns = wlm.admission.patterns();
-    let uptime = Duration::from_secs(wlm.started.elapsed().as_secs());
+    let load = services.admission.load();
+    let patterns = services.admission.patterns();
+    let uptime = Duration::from_secs(services.started.elapsed().as_secs());
     let mut rows = vec![
         row!["version", env!("CARGO_PKG_VERSION")],
         row!["uptime", humantime::format_duration(uptime).to_string()],
-        row!["time", state.show_time(Timestamp::now())],
-        row!["time_zone", state.settings.time_zone.iana_name()],
-        row!["paused", if state.saved.paused { "yes" } else { "no" }],
+        row!["time", snapshot.show_time(Timestamp::now())],
+        row!["time_zone", snapshot.settings.time_zone.iana_name()],
+        row!["paused", if snapshot.saved.paused { "yes" } else { "no" }],
         row!["server", server],
         row!["server_version", facts.as_ref().map(|facts| &facts.version)],
         row![
@@ -123,48 +93,38 @@ fn status(wlm: &Wlm) -> Vec<Row> {
             "grants",
             facts.as_ref().map(|facts| facts.grants.to_string())
         ],
-        row!["sessions", wlm.admission.sessions()],
+        row!["sessions", services.admission.sessions()],
         row!["running", load.running],
         row!["queued", load.queued],
-        row!["rules", state.saved.rules.len()],
-        row!["groups", state.groups.groups().len()],
-        row!["selectors", state.groups.selectors().len()],
+        row!["rules", snapshot.saved.rules.len()],
+        row!["groups", snapshot.groups.groups().len()],
+        row!["selectors", snapshot.groups.selectors().len()],
         row!["patterns", patterns.len()],
         row!["pattern_history_bytes", patterns.bytes()],
-        row!["store", wlm.store.path().display().to_string()],
-        row!["store_error", wlm.save_error.lock().clone()],
+        row!["store", services.store.path().display().to_string()],
+        row!["store_error", services.history.error()],
         row![
             "groups_file",
-            state
+            snapshot
                 .file
                 .as_ref()
                 .map(|file| file.path.display().to_string())
         ],
-        row!["groups_file_error", wlm.groups_file_error()],
-        row!["last_reload", wlm.last_reload.lock().clone()],
+        row!["groups_file_error", services.groups_file.error()],
+        row!["last_reload", services.reloader.last_outcome()],
     ];
     let for_root = facts.and_then(|facts| facts.grants.for_system_users.clone());
     let for_root = for_root.map(|grant| {
         format!("statements of system users such as root cannot be cancelled; run: {grant}")
     });
-    rows.extend(
-        warnings(&state)
-            .chain(grants::warning(&wlm.backend, &state))
-            .chain(for_root)
-            .map(|warning| row!["warning", warning]),
-    );
-    rows
-}
-
-fn warnings(state: &State) -> impl Iterator<Item = String> {
-    let has_stored_selectors = state
-        .saved
-        .groups
-        .selectors()
-        .iter()
-        .any(|it| !it.is_built_in());
-    let unused = (state.file.is_some() && has_stored_selectors).then(|| {
-        "the selectors added with wlm are not in force while there is a groups file".to_owned()
+    let unsaved = services.policy.unsaved_pause().map(|cause| {
+        format!("the last pause or resume is not saved yet, and a restart may undo it: {cause}")
     });
-    state.policy.tree.warnings().iter().cloned().chain(unused)
+    let warnings = snapshot.warnings().map(str::to_owned);
+    let warnings = warnings
+        .chain(services.policy.missing_grant())
+        .chain(for_root)
+        .chain(unsaved);
+    rows.extend(warnings.map(|warning| row!["warning", warning]));
+    rows
 }

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::change::Change;
-use super::error::{Cause, bad_value};
+use super::error::{Cause, Error, bad_value};
+use super::request::Request;
+use super::services::Services;
 use super::table::{Cell, Column, ColumnKind, RESULT, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
-use super::{Error, Request, Wlm};
 use crate::admission::LiveState;
 use crate::notation::{excerpt, micros, same_name, suggestion};
+use crate::policy::Change;
 use crate::sql::{Batch, PatternHash};
 use crate::workload::Measure::{self, ExecutionTime, PeakMemory, ResponseTime, ResultRows};
 use crate::workload::{Pattern, Stat, Summary};
@@ -49,7 +50,7 @@ pub(super) const VERBS: &[Verb] = &[
     },
 ];
 
-fn calc_hash(_: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn calc_hash(_: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let mut batch = Batch::default();
     batch.scan(&request.tail, request.caller.dialect);
     let Some(statement) = batch.statements().first() else {
@@ -61,9 +62,9 @@ fn calc_hash(_: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     ]])
 }
 
-fn reset(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn reset(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let hash = PatternHash(request.number("hash")?.unwrap_or_default());
-    let patterns = wlm.admission.patterns();
+    let patterns = services.admission.patterns();
     if !patterns
         .snapshot()
         .iter()
@@ -73,8 +74,8 @@ fn reset(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
             "no pattern in the history has the hash {hash}"
         )));
     }
-    let reply = wlm.change(Some(request.user()), |_| {
-        wlm.store.reset_history(hash)?;
+    let reply = services.change(request, |_| {
+        services.store.reset_history(hash)?;
         Ok(Change::new(format!("reset pattern {hash}")))
     })?;
     patterns.reset(Instant::now(), hash);
@@ -82,14 +83,14 @@ fn reset(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
 }
 
 /// A pattern with its history and its live statements.
-struct Entry {
+struct ListedPattern {
     pattern: Arc<Pattern>,
     summary: Summary,
-    live: Live,
+    live: LiveTotals,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Live {
+struct LiveTotals {
     running: u64,
     queued: u64,
     executing: Duration,
@@ -97,7 +98,7 @@ struct Live {
 
 /// A column by which the list can be ordered. One that is not an integer holds microseconds, and
 /// shows them as milliseconds.
-type Figure = (Column, fn(&Entry) -> Option<u64>);
+type Figure = (Column, fn(&ListedPattern) -> Option<u64>);
 
 const FIGURES: [Figure; 14] = [
     (integer("count"), |it| Some(it.summary.count)),
@@ -142,7 +143,7 @@ const COLUMNS: &[Column] = &{
     columns
 };
 
-fn list(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn list(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let limit = request.number("limit")?.unwrap_or(100);
     let order_by = request.get("order_by").unwrap_or("recent_time");
     let Some((_, order)) = FIGURES
@@ -155,14 +156,14 @@ fn list(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
             excerpt(order_by)
         )));
     };
-    let mut entries = entries(wlm);
+    let mut entries = entries(services);
     entries.sort_by_cached_key(|entry| (Reverse(order(entry)), entry.pattern.hash()));
-    Ok(entries.iter().take(limit).map(Entry::row).collect())
+    Ok(entries.iter().take(limit).map(ListedPattern::row).collect())
 }
 
-fn entries(wlm: &Wlm) -> Vec<Entry> {
-    let statements = wlm.admission.live();
-    let mut live = HashMap::<_, Live>::new();
+fn entries(services: &Services) -> Vec<ListedPattern> {
+    let statements = services.admission.live();
+    let mut live = HashMap::<_, LiveTotals>::new();
     for statement in &statements {
         let Some(pattern) = &statement.pattern else {
             continue;
@@ -181,13 +182,14 @@ fn entries(wlm: &Wlm) -> Vec<Entry> {
         let live = live.get(&(pattern.database(), pattern.hash())).copied();
         let summary = pattern.summary(now);
         let was_sent = live.is_some() || summary.count + summary.refusals > 0;
-        was_sent.then(|| Entry {
+        was_sent.then(|| ListedPattern {
             pattern,
             summary,
             live: live.unwrap_or_default(),
         })
     };
-    wlm.admission
+    services
+        .admission
         .patterns()
         .snapshot()
         .into_iter()
@@ -195,7 +197,7 @@ fn entries(wlm: &Wlm) -> Vec<Entry> {
         .collect()
 }
 
-impl Entry {
+impl ListedPattern {
     fn figure(&self, measure: Measure, stat: Stat) -> Option<u64> {
         self.pattern.figure(measure, stat)
     }

@@ -2,15 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::change::{Change, State};
-use super::cursor::spell;
-use super::error::bad_value;
-use super::group::spell_group;
+use super::cursor::format_statement;
+use super::error::{Error, bad_value};
+use super::group::format_group;
+use super::request::Request;
+use super::services::Services;
 use super::table::{RESULT, Row};
 use super::verb::{Access, Key, Params, Verb, optional};
-use super::{Error, Request, Wlm};
 use crate::groups::{DEFAULT_GROUP, Spec, Values};
 use crate::notation::{decimal, excerpt};
+use crate::policy::{Change, Snapshot};
 
 const LEAF: Key = optional(
     "resource_group",
@@ -61,7 +62,7 @@ const COPIED: [&str; 9] = [
 ];
 
 /// A leaf and its lane, as they stand.
-struct Setup {
+struct LeafProtection {
     leaf: String,
     /// Beside the leaf, so that the limits above it still hold; above any template, so that the
     /// server has one adaptive limit and not one for each instance.
@@ -71,16 +72,16 @@ struct Setup {
     fair_by: Option<(&'static str, &'static str)>,
 }
 
-impl Setup {
-    fn of(state: &State, request: &Request) -> Result<Self, Error> {
+impl LeafProtection {
+    fn of(snapshot: &Snapshot, request: &Request) -> Result<Self, Error> {
         let leaf = request.get(LEAF.name).unwrap_or(DEFAULT_GROUP);
-        let group = state.groups.group(leaf);
+        let group = snapshot.groups.group(leaf);
         let Some(group) = group.filter(|group| group.children.is_empty()) else {
-            return Err(match state.policy.tree.contains(leaf) {
+            return Err(match snapshot.policy.tree.contains(leaf) {
                 true => bad_value(format_args!(
                     "group '{leaf}' has children; name one of its leaves"
                 )),
-                false if request.get(LEAF.name).is_some() => state.no_such_group(leaf),
+                false if request.get(LEAF.name).is_some() => snapshot.no_such_group(leaf).into(),
                 false => bad_value(format_args!(
                     "there is no group '{leaf}'; name a leaf with resource_group="
                 )),
@@ -153,21 +154,21 @@ impl Setup {
     }
 
     /// The statement that would bring back the leaf's present settings.
-    fn spell(&self) -> String {
+    fn undo(&self) -> String {
         let leaf = (LEAF.name, self.leaf.as_str());
         let long = self.values.get("long_query_time");
         let long = [("long_query", long.map_or("null", String::as_str))];
         match self.fair_by {
-            Some((fair_by, _)) => spell(
+            Some((fair_by, _)) => format_statement(
                 "enable_protection",
                 [leaf, ("fair_by", fair_by)].into_iter().chain(long),
             ),
-            None => spell("disable_protection", [leaf]),
+            None => format_statement("disable_protection", [leaf]),
         }
     }
 }
 
-fn enable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let child_for = |fair_by: &str| {
         let found = FAIR_BY
             .into_iter()
@@ -185,30 +186,30 @@ fn enable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
         Some(_) => format!("{time}ms"),
         None => time.to_owned(),
     });
-    wlm.change(Some(request.user()), |draft| {
-        let setup = Setup::of(draft, request)?;
-        let in_force = setup.fair_by.map_or("user", |(fair_by, _)| fair_by);
+    services.change(request, |draft| {
+        let protection = LeafProtection::of(draft.base(), request)?;
+        let in_force = protection.fair_by.map_or("user", |(fair_by, _)| fair_by);
         let child = child_for(request.get("fair_by").unwrap_or(in_force))?;
-        let (Setup { leaf, lane, .. }, target) = (&setup, setup.child(child));
-        if let Some(file) = &draft.file
+        let (LeafProtection { leaf, lane, .. }, target) = (&protection, protection.child(child));
+        if let Some(file) = &draft.base().file
             && file.spec.owns(leaf)
-            && setup.fair_by.is_none()
+            && protection.fair_by.is_none()
         {
-            let edits = setup.edits_to_file(&draft.groups, child, long.as_deref());
+            let edits = protection.edits_to_file(&draft.base().groups, child, long.as_deref());
             let path = file.path.display();
             return Err(bad_value(format_args!(
                 "group '{leaf}' belongs to the file {path}; there, {edits}"
             )));
         }
-        let [lane_values, child_values] = setup.lane_values(&draft.groups);
+        let [lane_values, child_values] = protection.lane_values(&draft.base().groups);
         let spec = draft.groups_for(leaf)?;
         let mut handover = vec![("long_query_group", &*target)];
         handover.extend(long.as_deref().map(|long| ("long_query_time", long)));
         spec.update_group(leaf, &handover)?;
         // A lane that is already there keeps whatever the operator has tuned.
-        let child_values = match setup.fair_by {
+        let child_values = match protection.fair_by {
             Some((_, old)) if old == child => None,
-            Some((_, old)) => Some(spec.delete_group(&setup.child(old))?.values),
+            Some((_, old)) => Some(spec.delete_group(&protection.child(old))?.values),
             None => {
                 spec.add_group(lane, &Vec::from_iter(lane_values))?;
                 Some(child_values)
@@ -218,31 +219,31 @@ fn enable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
             spec.add_group(&target, &Vec::from_iter(values))?;
         }
         let reply = format!("enable protection of '{leaf}': long statements queue in '{lane}'");
-        Ok(Change::new(reply).group(leaf).undo(setup.spell()))
+        Ok(Change::new(reply).group(leaf).undo(protection.undo()))
     })
 }
 
-fn disable(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
-    wlm.change(Some(request.user()), |draft| {
-        let setup = Setup::of(draft, request)?;
-        let Setup { leaf, lane, .. } = &setup;
-        let Some((_, child)) = setup.fair_by else {
+fn disable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
+    services.change(request, |draft| {
+        let protection = LeafProtection::of(draft.base(), request)?;
+        let LeafProtection { leaf, lane, .. } = &protection;
+        let Some((_, child)) = protection.fair_by else {
             return Err(bad_value(format_args!("group '{leaf}' is not protected")));
         };
         let spec = draft.groups_for(leaf)?;
         let handover = ["long_query_group", "long_query_time"];
         spec.update_group(leaf, &handover.map(|key| (key, "null")))?;
-        let child = setup.child(child);
+        let child = protection.child(child);
         let (child_values, lane_values) = (
             spec.delete_group(&child)?.values,
             spec.delete_group(lane)?.values,
         );
-        let mut leaf_values = setup.values.clone();
+        let mut leaf_values = protection.values.clone();
         leaf_values.retain(|key, _| handover.contains(&key.as_str()));
         let undo = [
-            spell_group("add_group", lane, &lane_values),
-            spell_group("add_group", &child, &child_values),
-            spell_group("update_group", leaf, &leaf_values),
+            format_group("add_group", lane, &lane_values),
+            format_group("add_group", &child, &child_values),
+            format_group("update_group", leaf, &leaf_values),
         ];
         Ok(Change::new(format!("disable protection of '{leaf}'"))
             .group(leaf)

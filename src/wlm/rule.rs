@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::change::{Change, State};
-use super::error::{Cause, bad_value};
-use super::rule_keys::{self, ADD_KEYS, ID, UPDATE_KEYS, spell_rule, spell_update};
+use super::error::{Cause, Error, bad_value};
+use super::request::Request;
+use super::rule_keys::{self, ADD_KEYS, ID, UPDATE_KEYS, format_add_rule, format_update_rule};
+use super::services::Services;
 use super::table::{Column, RESULT, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional};
-use super::{Error, Request, Wlm};
 use crate::notation::{excerpt, suggestion};
-use crate::rules::Rule;
+use crate::policy::{Change, Snapshot};
+use crate::rules::{Rule, RuleSet};
 
 const ID_OR_NAME: Params = Params::Keys(&[ID, optional("name", "The rule's name.")]);
 
@@ -38,7 +39,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: ID_OR_NAME,
         access: Access::Admin,
         columns: RESULT,
-        run: |wlm, request| set_enabled(wlm, request, false),
+        run: |services, request| set_enabled(services, request, false),
     },
     Verb {
         name: "enable_rule",
@@ -46,7 +47,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: ID_OR_NAME,
         access: Access::Admin,
         columns: RESULT,
-        run: |wlm, request| set_enabled(wlm, request, true),
+        run: |services, request| set_enabled(services, request, true),
     },
     Verb {
         name: "delete_rule",
@@ -81,73 +82,67 @@ pub(super) const VERBS: &[Verb] = &[
     },
 ];
 
-fn add(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn add(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let now = Timestamp::now();
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         let rule = Rule {
-            id: draft.saved.last_rule_id + 1,
             creator: request.user().into(),
             update_user: request.user().into(),
             create_time: now,
             update_time: now,
-            ..rule_keys::new_rule(request, now, &draft.settings.time_zone)?
+            ..rule_keys::new_rule(request, now, &draft.base().settings.time_zone)?
         };
-        let limit = draft.settings.limits.rules;
-        if draft.saved.rules.len() >= limit {
-            let count = draft.saved.rules.len();
-            return Err(Cause::Limit.because(format_args!(
-                "there are {count} rules already (limits.rules={limit})"
-            )));
-        }
         let change = Change::new(format!("insert rule '{}' success", rule.name)).rule(&rule.name);
-        let undo = format!("wlm delete_rule id={}", rule.id);
-        draft.saved.last_rule_id = rule.id;
-        put(draft, rule)?;
-        Ok(change.undo(undo))
+        let id = draft.add_rule(rule)?;
+        Ok(change.undo(format!("wlm delete_rule id={id}")))
     })
 }
 
-fn update(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn update(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let (id, now) = (request.number("id")?, Timestamp::now());
     request.require_a_change(if id.is_some() { &["id"] } else { &["name"] })?;
-    wlm.change(Some(request.user()), |draft| {
-        let old = find(draft, id, request.get("name").filter(|_| id.is_none()))?;
-        let zone = &draft.settings.time_zone;
+    services.change(request, |draft| {
+        let old = find(
+            draft.base(),
+            id,
+            request.get("name").filter(|_| id.is_none()),
+        )?;
+        let zone = &draft.base().settings.time_zone;
         let mut rule = touched(&old, request, now);
         rule.version += 1;
         rule_keys::update(&mut rule, request, now, zone)?;
         let change = Change::new(format!("update rule {}", rule.id)).rule(&rule.name);
-        let undo = spell_update(&rule, &old, zone);
-        put(draft, rule)?;
+        let undo = format_update_rule(&rule, &old, zone);
+        draft.put_rule(rule)?;
         Ok(change.undo(undo))
     })
 }
 
-fn set_enabled(wlm: &Wlm, request: &Request, enabled: bool) -> Result<Vec<Row>, Error> {
+fn set_enabled(services: &Services, request: &Request, enabled: bool) -> Result<Vec<Row>, Error> {
     let (verb, opposite) = if enabled {
         ("enable", "disable")
     } else {
         ("disable", "enable")
     };
-    wlm.change(Some(request.user()), |draft| {
-        let old = find(draft, request.number("id")?, request.get("name"))?;
+    services.change(request, |draft| {
+        let old = find(draft.base(), request.number("id")?, request.get("name"))?;
         let change = Change::new(format!("{verb} rule {}", old.id)).rule(&old.name);
         if old.enabled == enabled {
             return Ok(change);
         }
         let mut rule = touched(&old, request, Timestamp::now());
         rule.enabled = enabled;
-        put(draft, rule)?;
+        draft.put_rule(rule)?;
         Ok(change.undo(format!("wlm {opposite}_rule id={}", old.id)))
     })
 }
 
-fn delete(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
-    wlm.change(Some(request.user()), |draft| {
-        let rule = find(draft, request.number("id")?, request.get("name"))?;
-        draft.saved.rules.remove(&rule.id);
+fn delete(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
+    services.change(request, |draft| {
+        let rule = find(draft.base(), request.number("id")?, request.get("name"))?;
+        draft.delete_rule(rule.id);
         let change = Change::new(format!("delete rule {}", rule.id)).rule(&rule.name);
-        Ok(change.undo(spell_rule(&rule, &draft.settings.time_zone)))
+        Ok(change.undo(format_add_rule(&rule, &draft.base().settings.time_zone)))
     })
 }
 
@@ -159,41 +154,24 @@ fn touched(rule: &Rule, request: &Request, now: Timestamp) -> Rule {
     }
 }
 
-fn put(draft: &mut State, rule: Rule) -> Result<(), Error> {
-    let namesake = matching(draft, None, Some(&rule.name)).find(|other| other.id != rule.id);
-    if let Some(other) = namesake {
-        return Err(Cause::NameInUse.because(format_args!(
-            "rule {} already has the name '{}'",
-            other.id, rule.name
-        )));
-    }
-    draft.saved.rules.insert(rule.id, Arc::new(rule));
-    Ok(())
+/// The rule with this id, name, or both.
+fn look_up<'a>(rules: &'a RuleSet, id: Option<u64>, name: Option<&str>) -> Option<&'a Arc<Rule>> {
+    let Some(id) = id else {
+        return rules.named(name?);
+    };
+    let rule = rules.get(id);
+    rule.filter(|rule| name.is_none_or(|name| rule.name == name))
 }
 
-fn matching<'a>(
-    state: &'a State,
-    id: Option<u64>,
-    name: Option<&'a str>,
-) -> impl Iterator<Item = &'a Arc<Rule>> {
-    let rules = state
-        .saved
-        .rules
-        .range(id.unwrap_or(0)..=id.unwrap_or(u64::MAX));
-    rules
-        .map(|(_, rule)| rule)
-        .filter(move |rule| name.is_none_or(|name| rule.name == name))
-}
-
-fn find(state: &State, id: Option<u64>, name: Option<&str>) -> Result<Arc<Rule>, Error> {
-    let found = matching(state, id, name).next();
+fn find(snapshot: &Snapshot, id: Option<u64>, name: Option<&str>) -> Result<Arc<Rule>, Error> {
+    let found = look_up(&snapshot.saved.rules, id, name);
     let missing = match (id, name, found) {
         (None, None, _) => return Err(Cause::Syntax.because("say which rule, with id= or name=")),
         (.., Some(rule)) => return Ok(Arc::clone(rule)),
         (Some(id), None, _) => format!("id {id}"),
         (Some(id), Some(name), _) => format!("both id {id} and the name {}", excerpt(name)),
         (None, Some(name), _) => {
-            let names = state.saved.rules.values().map(|rule| rule.name.as_str());
+            let names = snapshot.saved.rules.iter().map(|rule| rule.name.as_str());
             format!("the name {}{}", excerpt(name), suggestion(name, names))
         }
     };
@@ -222,10 +200,15 @@ const COLUMNS: &[Column] = &[
     text("attrs"),
 ];
 
-fn list(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
-    let state = wlm.state.load_full();
-    let rows = matching(&state, request.number("id")?, request.get("name")).map(|rule| {
-        let [begin, end] = rule.validity.texts(&state.settings.time_zone);
+fn list(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
+    let snapshot = services.policy.current();
+    let rules = &snapshot.saved.rules;
+    let rules = match (request.number("id")?, request.get("name")) {
+        (None, None) => Vec::from_iter(rules.iter()),
+        (id, name) => Vec::from_iter(look_up(rules, id, name)),
+    };
+    let rows = rules.into_iter().map(|rule| {
+        let [begin, end] = rule.validity.texts(&snapshot.settings.time_zone);
         row![
             rule.id,
             &rule.name,
@@ -241,8 +224,8 @@ fn list(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
             end.as_deref().unwrap_or("null"),
             &rule.creator,
             &rule.update_user,
-            state.show_time(rule.create_time),
-            state.show_time(rule.update_time),
+            snapshot.show_time(rule.create_time),
+            snapshot.show_time(rule.update_time),
             rule.predicate.to_json(),
             rule.action.name(),
             rule.action.attrs(),
@@ -251,12 +234,12 @@ fn list(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     Ok(rows.collect())
 }
 
-fn list_stat(wlm: &Wlm, _: &Request) -> Result<Vec<Row>, Error> {
-    let (state, now) = (wlm.state.load_full(), Timestamp::now());
-    let rows = state.policy.rules.stats().into_iter().map(|stat| {
+fn list_stat(services: &Services, _: &Request) -> Result<Vec<Row>, Error> {
+    let (snapshot, now) = (services.policy.current(), Timestamp::now());
+    let rows = snapshot.policy.rules.stats().into_iter().map(|stat| {
         let rule = &stat.rule;
-        let in_force = rule.enabled && rule.validity.holds(now, &state.settings.time_zone);
-        let last_hit = stat.last_hit.map(|time| state.show_time(time));
+        let in_force = rule.enabled && rule.validity.holds(now, &snapshot.settings.time_zone);
+        let last_hit = stat.last_hit.map(|time| snapshot.show_time(time));
         row![
             rule.id,
             &rule.name,

@@ -3,10 +3,9 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::Error;
-use super::cursor::spell;
-use super::error::bad_value;
-use super::syntax::Statement;
+use super::arguments::Arguments;
+use super::cursor::format_statement;
+use super::error::{Error, bad_value};
 use super::verb::{Key, optional, required};
 use crate::groups::ROOT_GROUP;
 use crate::notation::excerpt;
@@ -55,7 +54,7 @@ pub(super) const UPDATE_KEYS: &[Key] = &{
 };
 
 /// The rule that `add_rule` describes, without an id yet.
-pub(super) fn new_rule(given: &Statement, now: Timestamp, zone: &TimeZone) -> Result<Rule, Error> {
+pub(super) fn new_rule(given: &Arguments, now: Timestamp, zone: &TimeZone) -> Result<Rule, Error> {
     let predicate = Predicate::parse(given.required("predicate"))?;
     let action = Action::parse(given.required("action"), given.get("attrs"))?;
     let mut rule = Rule::new(0, "", predicate, action);
@@ -66,7 +65,7 @@ pub(super) fn new_rule(given: &Statement, now: Timestamp, zone: &TimeZone) -> Re
 /// Changes only what is given. A new action does not inherit the attrs of the old one.
 pub(super) fn update(
     rule: &mut Rule,
-    given: &Statement,
+    given: &Arguments,
     now: Timestamp,
     zone: &TimeZone,
 ) -> Result<(), Error> {
@@ -82,7 +81,7 @@ pub(super) fn update(
 
 fn set_other_keys(
     rule: &mut Rule,
-    given: &Statement,
+    given: &Arguments,
     now: Timestamp,
     zone: &TimeZone,
 ) -> Result<(), Error> {
@@ -134,7 +133,7 @@ fn is_name(name: &str) -> bool {
 }
 
 /// The `add_rule` that makes this rule again.
-pub(super) fn spell_rule(rule: &Rule, zone: &TimeZone) -> String {
+pub(super) fn format_add_rule(rule: &Rule, zone: &TimeZone) -> String {
     let plain = Rule::new(
         rule.id,
         &rule.name,
@@ -145,14 +144,15 @@ pub(super) fn spell_rule(rule: &Rule, zone: &TimeZone) -> String {
         .into_iter()
         .take(4)
         .filter(|(_, value)| !value.is_empty());
-    spell("add_rule", essential.chain(differences(&plain, rule, zone)))
+    format_statement("add_rule", essential.chain(differences(&plain, rule, zone)))
 }
 
 /// The `update_rule` that turns `from` into `to`, if they differ.
-pub(super) fn spell_update(from: &Rule, to: &Rule, zone: &TimeZone) -> Option<String> {
+pub(super) fn format_update_rule(from: &Rule, to: &Rule, zone: &TimeZone) -> Option<String> {
     let differences = differences(from, to, zone);
     let id = [("id", to.id.to_string())];
-    (!differences.is_empty()).then(|| spell("update_rule", id.into_iter().chain(differences)))
+    (!differences.is_empty())
+        .then(|| format_statement("update_rule", id.into_iter().chain(differences)))
 }
 
 fn differences(from: &Rule, to: &Rule, zone: &TimeZone) -> Vec<(&'static str, String)> {

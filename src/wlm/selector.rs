@@ -1,11 +1,13 @@
 //! `add_selector`, `delete_selector` and `list_selector`.
 
-use super::change::Change;
-use super::cursor::{pairs, spell};
+use super::cursor::{format_statement, pairs};
+use super::error::Error;
+use super::request::Request;
+use super::services::Services;
 use super::table::{RESULT, Row, integer, row, text};
 use super::verb::{Access, Key, Params, Verb, optional, required};
-use super::{Error, Request, Wlm};
 use crate::groups::{SELECTOR_KEYS, SelectorSpec};
+use crate::policy::Change;
 
 pub(super) const VERBS: &[Verb] = &[
     Verb {
@@ -49,10 +51,10 @@ pub(super) const VERBS: &[Verb] = &[
     },
 ];
 
-fn add(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn add(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let (group, position) = (request.required("group"), request.number("position")?);
     let conditions = request.params_but(&["group", "position"]);
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         let id = draft
             .selectors()?
             .add_selector(group, &conditions, position)?;
@@ -61,21 +63,24 @@ fn add(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     })
 }
 
-fn delete(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn delete(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let id = request.number("id")?.unwrap_or_default();
-    wlm.change(Some(request.user()), |draft| {
+    services.change(request, |draft| {
         let (selector, position) = draft.selectors()?.delete_selector(id)?;
         let change = Change::new(format!("delete selector {id}")).group(&selector.group);
-        Ok(change.undo(format!("{} position={position}", spell_selector(&selector))))
+        Ok(change.undo(format!(
+            "{} position={position}",
+            format_add_selector(&selector)
+        )))
     })
 }
 
-fn list(wlm: &Wlm, _: &Request) -> Result<Vec<Row>, Error> {
-    let state = wlm.state.load_full();
+fn list(services: &Services, _: &Request) -> Result<Vec<Row>, Error> {
+    let snapshot = services.policy.current();
     let rows = (1_usize..)
-        .zip(state.groups.selectors())
+        .zip(snapshot.groups.selectors())
         .map(|(position, selector)| {
-            let origin = match &state.file {
+            let origin = match &snapshot.file {
                 Some(_) => "file",
                 None if selector.is_built_in() => "built in",
                 None => "wlm",
@@ -91,12 +96,12 @@ fn list(wlm: &Wlm, _: &Request) -> Result<Vec<Row>, Error> {
     Ok(rows.collect())
 }
 
-pub(super) fn spell_selector(selector: &SelectorSpec) -> String {
+pub(super) fn format_add_selector(selector: &SelectorSpec) -> String {
     let conditions = selector
         .conditions
         .iter()
         .map(|(key, value)| (key.as_str(), value));
-    spell(
+    format_statement(
         "add_selector",
         [("group", &selector.group)].into_iter().chain(conditions),
     )

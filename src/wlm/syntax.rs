@@ -1,20 +1,15 @@
 //! The text of a packet to statements, each a verb of the table with the keys that it takes.
 
-use std::str::FromStr;
-
+use super::arguments::Arguments;
+use super::catalog::verbs;
 use super::cursor::Cursor;
 use super::error::{Cause, Error, bad_value};
-use super::verb::{Key, Params, Verb, verbs};
+use super::table::Column;
+use super::verb::{Key, Params, Verb};
 use crate::notation::{excerpt, same_name, suggestion};
 use crate::sql::{Batch, Dialect};
 
-pub(super) struct Statement {
-    pub verb: &'static Verb,
-    /// In the order given, each key as its table spells it.
-    pub params: Vec<(String, String)>,
-    /// The SQL, in the client's character set, or the topic of `help`.
-    pub tail: Vec<u8>,
-}
+pub(super) type Statement = (&'static Verb, Arguments);
 
 /// Reads the whole packet before anything runs, so that a script with a mistyped verb or key changes nothing.
 pub(super) fn parse(text: &[u8], dialect: Dialect) -> Result<Vec<Statement>, Error> {
@@ -53,10 +48,11 @@ pub fn holds_several(text: &[u8], dialect: Dialect) -> bool {
     split(text, dialect).nth(1).is_some()
 }
 
-pub(super) fn first_verb(text: &[u8]) -> Result<&'static Verb, Error> {
+/// The columns of a statement's reply, for preparing it. Only its verb is read.
+pub fn columns(text: &[u8]) -> Result<&'static [Column], Error> {
     let mut cursor = Cursor::new(text);
     cursor.next_statement();
-    verb(&mut cursor)
+    Ok(verb(&mut cursor)?.columns)
 }
 
 fn statement(cursor: &mut Cursor, dialect: Dialect) -> Result<Statement, Error> {
@@ -82,7 +78,12 @@ fn statement(cursor: &mut Cursor, dialect: Dialect) -> Result<Statement, Error> 
             verb.name, key.name
         )));
     }
-    Ok(Statement { verb, params, tail })
+    let arguments = Arguments {
+        verb: verb.name,
+        params,
+        tail,
+    };
+    Ok((verb, arguments))
 }
 
 fn verb(cursor: &mut Cursor) -> Result<&'static Verb, Error> {
@@ -180,49 +181,5 @@ fn first_statement_length(text: &[u8], dialect: Dialect) -> usize {
             _ if window >= text.len() => return text.len(),
             _ => window *= 4,
         }
-    }
-}
-
-impl Statement {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.params.iter().find(|(name, _)| name == key);
-        found.map(|(_, value)| value.as_str())
-    }
-
-    /// The value of a key that the verb's table marks as required.
-    pub fn required(&self, key: &str) -> &str {
-        self.get(key).unwrap_or_default()
-    }
-
-    pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, Error> {
-        let parse = |text: &str| {
-            let problem = |_| {
-                bad_value(format_args!(
-                    "{key}={} is not a whole number in range",
-                    excerpt(text)
-                ))
-            };
-            text.trim().parse().map_err(problem)
-        };
-        self.get(key).map(parse).transpose()
-    }
-
-    /// An update that only says what to update is a mistake.
-    pub fn require_a_change(&self, naming_keys: &[&str]) -> Result<(), Error> {
-        if self.params_but(naming_keys).is_empty() {
-            return Err(Cause::Syntax.because(format_args!(
-                "{0} needs a key to change; see wlm help {0}",
-                self.verb.name
-            )));
-        }
-        Ok(())
-    }
-
-    pub fn params_but(&self, keys: &[&str]) -> Vec<(String, String)> {
-        let others = self
-            .params
-            .iter()
-            .filter(|(name, _)| !keys.contains(&name.as_str()));
-        others.cloned().collect()
     }
 }

@@ -1,51 +1,25 @@
-//! The reply to a `wlm` statement: named columns and rows of text.
+//! Builds the columns and rows of a reply.
 
 use std::time::Duration;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Table {
-    pub columns: &'static [Column],
-    pub rows: Vec<Row>,
-}
-
-/// One value per column; `None` is SQL NULL.
-pub type Row = Vec<Option<String>>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Column {
-    pub name: &'static str,
-    pub kind: ColumnKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ColumnKind {
-    Text,
-    /// Every value parses as an `i64`.
-    Integer,
-}
-
-impl Table {
-    /// About the memory that the rows hold.
-    pub(super) fn bytes(&self) -> usize {
-        let cells = self.rows.iter().flatten();
-        cells
-            .map(|cell| size_of_val(cell) + cell.as_ref().map_or(0, String::len))
-            .sum()
-    }
-}
+pub(super) use crate::wire::table::{Column, ColumnKind, Row};
 
 pub(super) const fn text(name: &'static str) -> Column {
-    Column {
-        name,
-        kind: ColumnKind::Text,
-    }
+    let kind = ColumnKind::Text;
+    Column { name, kind }
 }
 
 pub(super) const fn integer(name: &'static str) -> Column {
-    Column {
-        name,
-        kind: ColumnKind::Integer,
-    }
+    let kind = ColumnKind::Integer;
+    Column { name, kind }
+}
+
+/// About the memory that the rows hold.
+pub(super) fn bytes_of(rows: &[Row]) -> usize {
+    let cells = rows.iter().flatten();
+    cells
+        .map(|cell| size_of_val(cell) + cell.as_ref().map_or(0, String::len))
+        .sum()
 }
 
 /// The column of a one-line reply.

@@ -1,16 +1,18 @@
 use proptest::prelude::*;
 
-use super::cursor::spell;
-use super::syntax::{Statement, parse};
+use super::arguments::Arguments;
+use super::cursor::format_statement;
+use super::syntax::parse;
 use super::{Error, verbs};
 use crate::sql::Dialect;
 
-fn read(text: &str) -> Result<Vec<Statement>, Error> {
-    parse(text.as_bytes(), Dialect::default())
+fn read(text: &str) -> Result<Vec<Arguments>, Error> {
+    let statements = parse(text.as_bytes(), Dialect::default())?;
+    Ok(statements.into_iter().map(|(_, it)| it).collect())
 }
 
 #[track_caller]
-fn one(text: &str) -> Statement {
+fn one(text: &str) -> Arguments {
     let mut statements = read(text).unwrap();
     assert_eq!(statements.len(), 1, "{text}");
     statements.remove(0)
@@ -31,11 +33,7 @@ fn case_spacing_comments_and_endings_do_not_matter() {
         "wlm list_rule id=1 name=a;;   -- done",
     ] {
         let statement = one(text);
-        let got = (
-            statement.verb.name,
-            statement.get("id"),
-            statement.get("name"),
-        );
+        let got = (statement.verb, statement.get("id"), statement.get("name"));
         assert_eq!(got, ("list_rule", Some("1"), Some("a")), "{text}");
     }
 }
@@ -128,7 +126,7 @@ fn no_two_verbs_or_keys_can_be_taken_for_each_other() {
 proptest! {
     #[test]
     fn any_value_reads_back_as_it_was_written(value in "[\\\\'\"`nrtGd;,#/*= \r\n\té-]{0,12}|.{0,12}") {
-        prop_assert_eq!(description(&spell("update_rule", [("description", &value)])), value);
+        prop_assert_eq!(description(&format_statement("update_rule", [("description", &value)])), value);
     }
 
     #[test]

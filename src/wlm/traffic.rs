@@ -1,8 +1,10 @@
 //! `list_query` and `list_event`: what is happening, and what has just happened.
 
+use super::error::Error;
+use super::request::Request;
+use super::services::Services;
 use super::table::{Column, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional};
-use super::{Error, Request, Wlm};
 use crate::admission::LiveStatement;
 use crate::backend::Activity;
 use crate::sql::mask_passwords;
@@ -16,7 +18,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: QUERY_COLUMNS,
-        run: |wlm, _| Ok(wlm.admission.live().iter().map(query_row).collect()),
+        run: |services, _| Ok(services.admission.live().iter().map(query_row).collect()),
     },
     Verb {
         name: "list_event",
@@ -90,14 +92,14 @@ const EVENT_COLUMNS: &[Column] = &[
     text("undo"),
 ];
 
-fn list_event(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
-    let state = wlm.state.load_full();
-    let events = wlm
+fn list_event(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
+    let snapshot = services.policy.current();
+    let events = services
         .telemetry
         .events(request.number("limit")?.unwrap_or(100));
     let rows = events.into_iter().map(|event| {
         row![
-            state.show_time(event.time),
+            snapshot.show_time(event.time),
             event.kind.name(),
             event.user,
             event.rule,

@@ -1,25 +1,9 @@
-//! The table of verbs, which the parser, the permission check, `wlm help` and the test of the docs all read.
+//! A verb: its keys, who may run it, and the columns of its reply.
 
+use super::error::Error;
+use super::request::Request;
+use super::services::Services;
 use super::table::{Column, Row};
-use super::{Error, Request, Wlm};
-
-/// To add a family of statements, give its file a `VERBS` list and name it here.
-const FAMILIES: &[&[Verb]] = &[
-    super::rule::VERBS,
-    super::group::VERBS,
-    super::selector::VERBS,
-    super::protection::VERBS,
-    super::traffic::VERBS,
-    super::pattern::VERBS,
-    super::trial::VERBS,
-    super::export::VERBS,
-    super::operate::VERBS,
-    super::help::VERBS,
-];
-
-pub fn verbs() -> impl Iterator<Item = &'static Verb> {
-    FAMILIES.iter().copied().flatten()
-}
 
 pub struct Verb {
     pub name: &'static str,
@@ -28,7 +12,7 @@ pub struct Verb {
     pub(super) params: Params,
     pub(super) access: Access,
     /// Runs on a thread that may block.
-    pub(super) run: fn(&Wlm, &Request) -> Result<Vec<Row>, Error>,
+    pub(super) run: fn(&Services, &Request) -> Result<Vec<Row>, Error>,
 }
 
 /// What follows the verb.

@@ -272,7 +272,6 @@ async fn a_full_disk_refuses_changes_but_not_traffic_and_recovers(db: Db) {
     for change in [
         "wlm add_rule name=b action=kill predicate='table=t'",
         "wlm delete_rule id=1",
-        "wlm pause",
     ] {
         let error = proxy.try_wlm(change).await.unwrap_err();
         assert!(
@@ -285,7 +284,34 @@ async fn a_full_disk_refuses_changes_but_not_traffic_and_recovers(db: Db) {
     assert_eq!(export(&proxy).await, before);
     proxy.wlm("wlm reload").await;
 
+    let switch = async |statement, done: &str| {
+        let reply = proxy.wlm(statement).await;
+        let reply = reply.value();
+        let start = format!("{done}, but that is not saved yet");
+        assert!(
+            reply.starts_with(&start) && reply.contains("disk is full"),
+            "{reply}"
+        );
+    };
+    switch("wlm pause", "paused").await;
+    bi.run("DELETE FROM t").await;
+    switch("wlm resume", "resumed").await;
+    assert_eq!(bi.error("DELETE FROM t").await.code, 1317);
+    switch("wlm pause", "paused").await;
+    let is_unsaved = async || {
+        let status = proxy.wlm("wlm status").await;
+        let mut values = status.iter().filter_map(|row| row.get("value"));
+        values.any(|value| value.contains("not saved yet"))
+    };
+    assert!(is_unsaved().await);
+
     fs::remove_file(&filler).unwrap();
+    eventually("the pause to be saved", async || !is_unsaved().await).await;
+    let stored = fs::read(filler.replace("filler", "wlm.db")).unwrap();
+    let restored = with_store(&db, &stored).start().await;
+    let status = restored.wlm("wlm status").await;
+    assert_eq!(&status.find("name", "paused").unwrap()["value"], "yes");
+    assert_eq!(proxy.wlm("wlm resume").await.value(), "resumed");
     assert_eq!(
         proxy.wlm("wlm delete_rule id=1").await.value(),
         "delete rule 1"

@@ -66,7 +66,7 @@ fn alerts(proxy: &Proxy) -> Vec<&'static str> {
             "The control account lacks grants. `wlm status` has the statements to run.",
         ),
         (
-            proxy.wlm.groups_file_error().is_some(),
+            proxy.groups_file.error().is_some(),
             "The groups file is not the one in force. `wlm status` has the cause.",
         ),
     ];

@@ -1,10 +1,10 @@
 //! What the tests of the matcher share.
 
 mod conditions;
+mod dry_runs;
 mod language;
 mod naive;
 mod precedence;
-mod trying;
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ fn rule(id: u64, predicate: &str, action: &str) -> Rule {
 
 fn matcher(rules: &[Rule], previous: &Matcher) -> Matcher {
     let rules = rules.iter().cloned().map(Arc::new).collect();
-    Matcher::build(rules, previous, TimeZone::UTC)
+    previous.update(&rules, &TimeZone::UTC)
 }
 
 fn ids(verdict: &Verdict) -> Vec<u64> {

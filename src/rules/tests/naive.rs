@@ -160,34 +160,43 @@ fn random_progress(random: &mut Rng) -> Progress {
     }
 }
 
-#[test]
-fn the_compiled_matcher_agrees_with_a_naive_reading() {
-    // The memo and the patterns outlive each matcher, as they do in a proxy.
-    let (tree, patterns, mut memo) = (tree(), Patterns::new(1 << 20), Memo::default());
-    let (mut compiled, mut firings) = (Matcher::default(), 0);
-    for seed in 0..60 {
-        let random = &mut Rng::with_seed(seed);
-        let (size, log_share) = if seed == 0 {
-            (1300, 1.0)
-        } else {
-            (random.u64(1..90), random.f64())
-        };
-        let rules: Vec<_> = (1..=size)
-            .map(|id| random_rule(random, id, log_share))
-            .collect();
-        compiled = matcher(
-            &Vec::from_iter(rules.iter().map(|it| it.rule.clone())),
-            &compiled,
-        );
-        let clients = [
-            random_client(random),
-            random_client(random),
-            random_client(random),
-        ];
-        for _ in 0..40 {
+/// The memo and the patterns outlive each matcher, as they do in a proxy.
+struct Traffic {
+    tree: Tree,
+    patterns: Patterns,
+    memo: Memo,
+    firings: usize,
+}
+
+impl Traffic {
+    fn new() -> Self {
+        Self {
+            tree: tree(),
+            patterns: Patterns::new(1 << 20),
+            memo: Memo::default(),
+            firings: 0,
+        }
+    }
+
+    fn compare(
+        &mut self,
+        compiled: &Matcher,
+        rules: &[NaiveRule],
+        random: &mut Rng,
+        statements: usize,
+    ) {
+        let Self {
+            tree,
+            patterns,
+            memo,
+            firings,
+        } = self;
+        let seed = random.get_seed();
+        let clients = [(); 3].map(|()| random_client(random));
+        for _ in 0..statements {
             let client = Arc::clone(&clients[random.usize(..3)]);
             let mut live = Live::of(
-                &patterns,
+                patterns,
                 client,
                 pick(random, &DATABASES),
                 pick(random, &STATEMENTS),
@@ -202,10 +211,10 @@ fn the_compiled_matcher_agrees_with_a_naive_reading() {
                     &live.facts(),
                     &route,
                     noon,
-                    &mut memo,
+                    memo,
                     &mut fired,
                 )));
-                judge_naively(&rules, stage, &live, leaf, &mut expected);
+                judge_naively(rules, stage, &live, leaf, &mut expected);
                 live.progress = random_progress(random);
             }
             let expected = Vec::from_iter(expected.iter().map(|rule| rule.id));
@@ -217,7 +226,7 @@ fn the_compiled_matcher_agrees_with_a_naive_reading() {
                 live.sql.escape_ascii(),
             );
             assert_eq!(actual, expected, "seed {seed}: {disputed:?} on {sql}");
-            firings += actual.len();
+            *firings += actual.len();
 
             let time = Duration::from_millis(random.u64(..4));
             let run = Run {
@@ -232,5 +241,72 @@ fn the_compiled_matcher_agrees_with_a_naive_reading() {
             }
         }
     }
+}
+
+#[test]
+fn the_compiled_matcher_agrees_with_a_naive_reading() {
+    let mut traffic = Traffic::new();
+    let mut compiled = Matcher::default();
+    for seed in 0..60 {
+        let random = &mut Rng::with_seed(seed);
+        let (size, log_share) = if seed == 0 {
+            (1300, 1.0)
+        } else {
+            (random.u64(1..90), random.f64())
+        };
+        let rules: Vec<_> = (1..=size)
+            .map(|id| random_rule(random, id, log_share))
+            .collect();
+        compiled = matcher(
+            &Vec::from_iter(rules.iter().map(|it| it.rule.clone())),
+            &compiled,
+        );
+        traffic.compare(&compiled, &rules, random, 40);
+    }
+    let firings = traffic.firings;
     assert!(firings > 5000, "only {firings} firings were compared");
+}
+
+#[test]
+fn it_agrees_after_each_of_a_long_run_of_single_changes() {
+    let mut traffic = Traffic::new();
+    let random = &mut Rng::with_seed(1);
+    let mut rules: Vec<NaiveRule> = Vec::new();
+    let mut set = RuleSet::default();
+    let mut compiled = Matcher::default();
+    let mut uncompacted = 0;
+    for step in 1..=1500 {
+        // The set grows to some hundreds of rules, and shrinks again.
+        let (adds, deletes) = if step <= 1000 { (6, 1) } else { (1, 8) };
+        let roll = random.u8(..10);
+        if roll < adds || rules.is_empty() {
+            let added = random_rule(random, step, 0.97);
+            set.insert(added.rule.clone().into());
+            rules.push(added);
+        } else if roll < adds + deletes {
+            set.remove(rules.remove(random.usize(..rules.len())).rule.id);
+        } else {
+            let edited = random.choice(&mut rules).unwrap();
+            if random.bool() {
+                edited.rule.enabled ^= true;
+            } else {
+                let version = edited.rule.version + 1;
+                *edited = random_rule(random, edited.rule.id, 0.97);
+                edited.rule.version = version;
+            }
+            set.insert(edited.rule.clone().into());
+        }
+        compiled = compiled.update(&set, &TimeZone::UTC);
+        if step % 700 == 0 {
+            compiled = compiled.compacted();
+        }
+        uncompacted += usize::from(!compiled.is_compact());
+        traffic.compare(&compiled, &rules, random, 2);
+    }
+    let firings = traffic.firings;
+    assert!(firings > 20_000, "only {firings} firings were compared");
+    assert!(
+        uncompacted > 1000,
+        "only {uncompacted} had several segments"
+    );
 }

@@ -92,6 +92,26 @@ fn a_live_statement_meets_only_rules_that_came_into_force_after_it() {
 }
 
 #[test]
+fn compaction_keeps_hits_and_the_age_of_each_rule() {
+    let mut rules = Vec::from_iter((1..=100).map(|id| rule(id, "user=bob", "kill")));
+    let first = matcher(&rules, &Matcher::default());
+    rules.push(rule(101, "user=ann", "log"));
+    let second = matcher(&rules, &first);
+    assert!(first.is_compact() && !second.is_compact());
+    let [mut early, mut earlier, mut late] = ["select 1"; 3].map(Live::new);
+    early.judge(&first, Stage::BeforeQueueing);
+    earlier.judge(&first, Stage::BeforeQueueing);
+    assert_eq!(ids(&late.judge(&second, Stage::BeforeQueueing)), [101]);
+    assert_eq!(earlier.catch_up(&second, Phase::Queued, noon()), [101]);
+
+    let compact = second.compacted();
+    assert!(compact.is_compact());
+    assert_eq!(early.catch_up(&compact, Phase::Queued, noon()), [101]);
+    assert_eq!(late.catch_up(&compact, Phase::Queued, noon()), [0; 0]);
+    assert_eq!(compact.stats()[100].hits, 3);
+}
+
+#[test]
 fn a_late_kill_spares_running_writes_and_other_late_actions_spare_all_that_run() {
     let late = |action, phase| {
         let matcher = matcher(&[rule(1, "user=ann", action)], &Matcher::default());

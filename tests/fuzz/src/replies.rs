@@ -1,7 +1,8 @@
 //! The reply tracker: it stops at the end of a packet, and at the same one however the bytes arrive.
 
-use wlm_proxy::wire::answer::{Answer, Column, Encoding};
+use wlm_proxy::wire::answer::{Answer, Encoding};
 use wlm_proxy::wire::frame::{self, HEAD, Head};
+use wlm_proxy::wire::table::{Column, ColumnKind};
 use wlm_proxy::wire::{Capabilities, Ending, Malformed, Reply, Shape, Status, Step};
 
 const QUERY: Shape = Shape::Results { cursor: false };
@@ -98,10 +99,7 @@ fn last_packet(stream: &[u8]) -> usize {
 
 /// It ends where it ends, whatever the cells hold and whatever comes after it.
 fn own_reply(cells: &[&[u8]], flags: Capabilities, next: &[u8]) {
-    let columns = [true, false].map(|is_integer| Column {
-        name: "c",
-        is_integer,
-    });
+    let columns = [ColumnKind::Integer, ColumnKind::Text].map(|kind| Column { name: "c", kind });
     let text = |cell: &[u8]| (!cell.is_empty()).then(|| String::from_utf8_lossy(cell).into());
     let rows: Vec<_> = cells.iter().map(|cell| vec![text(cell); 2]).collect();
     for encoding in [Encoding::Text, Encoding::Binary] {

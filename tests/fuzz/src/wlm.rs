@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -13,11 +13,12 @@ use tokio::runtime::{Builder, Runtime};
 use wlm_proxy::admission::Admission;
 use wlm_proxy::backend::{Backend, Dialer};
 use wlm_proxy::config::Settings;
+use wlm_proxy::policy::{GroupsFileWatcher, PolicyManager, Reloader};
 use wlm_proxy::rules::{ACTIONS, Action, Predicate, Validity};
 use wlm_proxy::sql::Dialect;
-use wlm_proxy::store::Store;
+use wlm_proxy::store::{HistorySaver, Store};
 use wlm_proxy::telemetry::Telemetry;
-use wlm_proxy::wlm::{self, Caller, ColumnKind, Error, Table, Wlm};
+use wlm_proxy::wlm::{self, Caller, ColumnKind, Error, Services, Table, Wlm};
 use wlm_proxy::workload::Client;
 
 const UNKNOWN_ERROR: u16 = 1105;
@@ -117,18 +118,33 @@ impl Manager {
         let backend = Backend::start(dialer, Duration::from_secs(1));
         let telemetry = Arc::new(Telemetry::default());
         let admission = Admission::new(&settings.limits, backend.clone(), telemetry.clone());
-        let store = Store::open(dir.path()).unwrap();
-        let reload = Box::new(|| Err("there is no file".into()));
-        let wlm = Wlm::open(
+        let store = Arc::new(Store::open(dir.path()).unwrap());
+        let history = HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns());
+        let installer = admission.clone();
+        let policy = PolicyManager::open(
             settings,
+            store.clone(),
+            backend.clone(),
+            telemetry.clone(),
+            vec![Box::new(move |policy| installer.install(policy))],
+        );
+        let policy = policy.unwrap();
+        let groups_file =
+            GroupsFileWatcher::new(policy.clone(), backend.clone(), telemetry.clone());
+        let read = Box::new(|| Err("there is no file".into()));
+        let wlm = Wlm::new(Services {
+            reloader: Reloader::new(read, policy.clone(), groups_file.clone(), telemetry.clone()),
+            policy,
+            groups_file,
             store,
+            history: history.unwrap(),
             admission,
             backend,
-            telemetry.clone(),
-            reload,
-        );
+            telemetry: telemetry.clone(),
+            started: Instant::now(),
+        });
         Self {
-            wlm: wlm.unwrap(),
+            wlm,
             telemetry,
             runtime,
             dir,

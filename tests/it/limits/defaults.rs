@@ -167,7 +167,7 @@ async fn ten_thousand_rules() {
     for id in 1..10_000 {
         let predicate = Predicate::parse(&format!("sql regexp from +t{id} +where")).unwrap();
         let rule = Rule::new(id, &format!("r{id}"), predicate, Action::Kill);
-        saved.rules.insert(id, rule.into());
+        saved.rules.insert(rule.into());
         saved.last_rule_id = id;
     }
     let event = Event::new(EventKind::Changed, "insert rules");

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 /// Up to 1,024 without the heap.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Bits(SmallVec<[u64; 16]>);
+pub struct BitSet(SmallVec<[u64; 16]>);
 
-impl Bits {
+impl BitSet {
     /// Says whether it was new.
     pub fn insert(&mut self, place: u32) -> bool {
         let (word, bit) = locate(place);
@@ -57,7 +57,7 @@ impl Bits {
     }
 }
 
-impl Extend<u32> for Bits {
+impl Extend<u32> for BitSet {
     fn extend<I: IntoIterator<Item = u32>>(&mut self, places: I) {
         for place in places {
             self.insert(place);

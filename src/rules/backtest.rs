@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::Predicate;
-use super::condition::{Condition, Test};
+use super::condition::{Comparison, Condition};
+use super::predicate::Predicate;
 use super::property::Field;
-use super::subject::Subject;
+use super::values::PropertyValues;
 use crate::workload::{Facts, Measure, Pattern, Patterns, Stat};
 
-pub struct Trial {
+pub struct Backtest {
     /// Those with the most statements first.
-    pub matches: Vec<TrialMatch>,
+    pub matches: Vec<BacktestMatch>,
     /// One sentence for each condition that history cannot fully answer.
     pub caveats: Vec<String>,
 }
 
-pub struct TrialMatch {
+pub struct BacktestMatch {
     pub pattern: Arc<Pattern>,
     pub user: String,
     /// What this user's matching clients sent of the pattern, run, refused or live.
@@ -34,21 +34,21 @@ enum Evidence {
     None,
 }
 
-impl Predicate {
+impl Backtest {
     /// `live` are the statements that wait or run now. History does not know them yet, and in a jam
     /// they are the ones that matter. Walks the whole table, so call it off the statement path.
-    pub fn trial(&self, patterns: &Patterns, live: &[Facts]) -> Trial {
+    pub fn run(predicate: &Predicate, patterns: &Patterns, live: &[Facts]) -> Self {
         let mut live_matches = HashMap::<_, Vec<&Facts>>::new();
         for facts in live {
-            let subject = Subject::new(facts);
-            if self.conditions().iter().all(|it| it.holds(&subject)) {
+            let statement = PropertyValues::new(facts);
+            if predicate.conditions().iter().all(|it| it.holds(&statement)) {
                 let key = (facts.pattern.database(), facts.pattern.hash());
                 live_matches.entry(key).or_default().push(facts);
             }
         }
         let mut matches = Vec::new();
         for pattern in patterns.snapshot() {
-            let mut users = self.past_users(&pattern);
+            let mut users = past_users(predicate, &pattern);
             for facts in live_matches
                 .get(&(pattern.database(), pattern.hash()))
                 .into_iter()
@@ -58,7 +58,7 @@ impl Predicate {
             }
             matches.extend(users.into_iter().map(|(user, statements)| {
                 let pattern = Arc::clone(&pattern);
-                TrialMatch {
+                BacktestMatch {
                     pattern,
                     user,
                     statements,
@@ -66,40 +66,41 @@ impl Predicate {
             }));
         }
         matches.sort_by_key(|it| (Reverse(it.statements), it.pattern.hash()));
-        let caveats = self
+        let caveats = predicate
             .conditions()
             .iter()
             .filter_map(|it| caveat(it))
             .collect();
-        Trial { matches, caveats }
-    }
-
-    fn past_users(&self, pattern: &Pattern) -> BTreeMap<String, u64> {
-        let mut users = BTreeMap::new();
-        for (client, statements) in pattern.senders() {
-            let facts = Facts {
-                client: &client,
-                pattern,
-                sql: b"",
-                dialect: Default::default(),
-                priority: Default::default(),
-                progress: Default::default(),
-            };
-            let subject = Subject::new(&facts);
-            if self
-                .conditions()
-                .iter()
-                .all(|it| may_have_held(it, &subject))
-            {
-                *users.entry(client.user.clone()).or_default() += statements;
-            }
-        }
-        users
+        Self { matches, caveats }
     }
 }
 
+fn past_users(predicate: &Predicate, pattern: &Pattern) -> BTreeMap<String, u64> {
+    let mut users = BTreeMap::new();
+    for (client, statements) in pattern.senders() {
+        let facts = Facts {
+            client: &client,
+            pattern,
+            sql: b"",
+            dialect: Default::default(),
+            priority: Default::default(),
+            progress: Default::default(),
+        };
+        let statement = PropertyValues::new(&facts);
+        if predicate
+            .conditions()
+            .iter()
+            .all(|it| may_have_held(it, &statement))
+        {
+            *users.entry(client.user.clone()).or_default() += statements;
+        }
+    }
+    users
+}
+
 fn evidence(condition: &Condition) -> Evidence {
-    let is_floor = matches!(&condition.test, Test::Range(range) if *range.end() == u64::MAX);
+    let is_floor =
+        matches!(&condition.comparison, Comparison::Range(range) if *range.end() == u64::MAX);
     let largest = |measure| {
         if is_floor {
             Evidence::LargestRun(measure)
@@ -118,14 +119,14 @@ fn evidence(condition: &Condition) -> Evidence {
     }
 }
 
-fn may_have_held(condition: &Condition, subject: &Subject) -> bool {
-    match (evidence(condition), &condition.test) {
+fn may_have_held(condition: &Condition, statement: &PropertyValues) -> bool {
+    match (evidence(condition), &condition.comparison) {
         (Evidence::None, _) => true,
-        (Evidence::LargestRun(measure), Test::Range(range)) => {
-            let largest = subject.facts().pattern.figure(measure, Stat::Max);
+        (Evidence::LargestRun(measure), Comparison::Range(range)) => {
+            let largest = statement.facts().pattern.figure(measure, Stat::Max);
             largest.is_some_and(|it| range.contains(&it))
         }
-        _ => condition.holds(subject),
+        _ => condition.holds(statement),
     }
 }
 

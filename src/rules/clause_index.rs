@@ -1,30 +1,30 @@
-//! The conditions that many rules put on one tier, arranged so that few need checking.
+//! The conditions that many rules put on one scope, arranged so that few need checking.
 //!
-//! A rule's conditions in the tier form a clause, which rules with the same conditions share. Each
-//! clause stands behind the gate of its most telling key, and is checked only if that lets it by.
+//! A rule's conditions in the scope form a clause, which rules with the same conditions share. Each
+//! clause stands behind the prefilter of its most telling key, and is checked only if that lets it by.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Rule;
-use super::bits::Bits;
+use super::bit_set::BitSet;
 use super::condition::Condition;
-use super::gate::{Gate, Key};
-use super::property::{Field, Tier};
-use super::subject::Subject;
+use super::prefilter::{FilterKey, Prefilter};
+use super::property::{Field, Scope};
+use super::rule::Rule;
+use super::values::PropertyValues;
 
 #[derive(Default)]
-pub struct Index {
-    /// The rules that have no condition in this tier.
-    free: Bits,
+pub struct ClauseIndex {
+    /// The rules that have no condition in this scope.
+    free: BitSet,
     clauses: Vec<Clause>,
     /// Each with the rules behind it.
-    gates: Vec<(Gate, Bits)>,
+    prefilters: Vec<(Prefilter, BitSet)>,
     /// Clauses with no key, such as `user!=root`, and their rules.
-    ungated: Vec<u32>,
-    ungated_rules: Bits,
+    unfiltered: Vec<u32>,
+    unfiltered_rules: BitSet,
 }
 
 struct Clause {
@@ -32,14 +32,14 @@ struct Clause {
     rules: SmallVec<[u32; 2]>,
 }
 
-impl Index {
+impl ClauseIndex {
     /// Rules come with their places.
-    pub fn new<'a>(tier: Tier, rules: impl Iterator<Item = (u32, &'a Rule)>) -> Self {
+    pub fn new<'a>(scope: Scope, rules: impl Iterator<Item = (u32, &'a Rule)>) -> Self {
         let mut index = Self::default();
         let mut by_text = HashMap::new();
         for (place, rule) in rules {
             let conditions = rule.predicate.conditions().iter();
-            let conditions = conditions.filter(|it| it.property.tier() == tier);
+            let conditions = conditions.filter(|it| it.property.scope() == scope);
             let texts: SmallVec<[&str; 2]> = conditions.clone().map(|it| &*it.text).collect();
             if texts.is_empty() {
                 index.free.insert(place);
@@ -52,29 +52,29 @@ impl Index {
             });
             index.clauses[clause].rules.push(place);
         }
-        index.add_gates();
+        index.add_prefilters();
         index
     }
 
-    fn add_gates(&mut self) {
-        let mut gates = HashMap::<Field, (Vec<(Key, u32)>, Bits)>::new();
+    fn add_prefilters(&mut self) {
+        let mut prefilters = HashMap::<Field, (Vec<(FilterKey, u32)>, BitSet)>::new();
         for ((number, clause), key) in (0..).zip(&self.clauses).zip(best_keys(&self.clauses)) {
             let rules = match key {
                 Some((field, key)) => {
-                    let (keys, rules) = gates.entry(field).or_default();
+                    let (keys, rules) = prefilters.entry(field).or_default();
                     keys.push((key, number));
                     rules
                 }
                 None => {
-                    self.ungated.push(number);
-                    &mut self.ungated_rules
+                    self.unfiltered.push(number);
+                    &mut self.unfiltered_rules
                 }
             };
             rules.extend(clause.rules.iter().copied());
         }
-        let gates = gates.into_iter();
-        self.gates = gates
-            .map(|(field, (keys, rules))| (Gate::new(field, keys), rules))
+        let prefilters = prefilters.into_iter();
+        self.prefilters = prefilters
+            .map(|(field, (keys, rules))| (Prefilter::new(field, keys), rules))
             .collect();
     }
 
@@ -83,38 +83,38 @@ impl Index {
         self.clauses.is_empty()
     }
 
-    /// Sets `passed` to the rules of `among` whose conditions in this tier all hold.
-    pub fn select(&self, subject: &Subject, among: &Bits, passed: &mut Bits) {
+    /// Sets `passed` to the rules of `among` whose conditions in this scope all hold.
+    pub fn select(&self, statement: &PropertyValues, among: &BitSet, passed: &mut BitSet) {
         passed.copy_from(&self.free);
         passed.keep_only(among);
-        let mut checked = Bits::default();
+        let mut checked = BitSet::default();
         let mut check = |number: u32| {
             let Clause { conditions, rules } = &self.clauses[number as usize];
             let wanted = || rules.iter().copied().filter(|&rule| among.contains(rule));
             if wanted().next().is_some()
                 && checked.insert(number)
-                && conditions.iter().all(|it| it.holds(subject))
+                && conditions.iter().all(|it| it.holds(statement))
             {
                 passed.extend(wanted());
             }
         };
-        for (gate, rules) in &self.gates {
+        for (prefilter, rules) in &self.prefilters {
             if rules.intersects(among) {
-                gate.find(subject, &mut check);
+                prefilter.find(statement, &mut check);
             }
         }
-        if self.ungated_rules.intersects(among) {
-            self.ungated.iter().copied().for_each(check);
+        if self.unfiltered_rules.intersects(among) {
+            self.unfiltered.iter().copied().for_each(check);
         }
     }
 }
 
 /// For each clause, the key that is least common in traffic and least shared with other clauses:
 /// in a hundred regexes like `select .* from t17`, that is not `select `.
-fn best_keys(clauses: &[Clause]) -> Vec<Option<(Field, Key)>> {
-    let keys_of = |clause: &Clause| -> Vec<(usize, (Field, Key))> {
+fn best_keys(clauses: &[Clause]) -> Vec<Option<(Field, FilterKey)>> {
+    let keys_of = |clause: &Clause| -> Vec<(usize, (Field, FilterKey))> {
         let keys = clause.conditions.iter().flat_map(|condition| {
-            let keys = Key::all_of(condition).into_iter();
+            let keys = FilterKey::all_of(condition).into_iter();
             keys.map(|key| (key.commonness(condition), (condition.property.field, key)))
         });
         keys.collect()

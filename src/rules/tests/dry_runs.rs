@@ -59,7 +59,7 @@ fn explain_gives_a_reason_for_every_rule_and_counts_no_hit() {
 }
 
 #[test]
-fn a_trial_counts_by_pattern_and_user_and_says_what_history_cannot_tell() {
+fn a_backtest_counts_by_pattern_and_user_and_says_what_history_cannot_tell() {
     let patterns = Patterns::new(1 << 20);
     for (user, host, table, seconds) in [
         ("ann", 1, "t", 1),
@@ -82,11 +82,10 @@ fn a_trial_counts_by_pattern_and_user_and_says_what_history_cannot_tell() {
     }
     let zoe = Arc::new(Client::new("zoe", [10, 0, 0, 9].into()));
     let running = Live::of(&patterns, zoe, "shop", b"select * from v");
-    let trial = |predicate: &str| {
-        let trial = Predicate::parse(predicate)
-            .unwrap()
-            .trial(&patterns, &[running.facts()]);
-        let rows = trial.matches.iter().map(|it| {
+    let backtest = |predicate: &str| {
+        let predicate = Predicate::parse(predicate).unwrap();
+        let backtest = Backtest::run(&predicate, &patterns, &[running.facts()]);
+        let rows = backtest.matches.iter().map(|it| {
             format!(
                 "{} {} {}",
                 it.pattern.shape().tables[0],
@@ -94,12 +93,12 @@ fn a_trial_counts_by_pattern_and_user_and_says_what_history_cannot_tell() {
                 it.statements
             )
         });
-        (Vec::from_iter(rows).join(", "), trial.caveats.len())
+        (Vec::from_iter(rows).join(", "), backtest.caveats.len())
     };
-    assert_eq!(trial("table=t"), ("t ann 2, t bob 1".into(), 0));
-    assert_eq!(trial("source_ip=10.0.0.2"), ("t ann 1".into(), 0));
-    assert_eq!(trial("query_execution_time>5s"), ("u bob 1".into(), 1));
-    assert_eq!(trial("user=ann && sql like %x%"), ("t ann 2".into(), 1));
-    assert_eq!(trial("table=v"), ("v zoe 1".into(), 0));
-    assert_eq!(trial("user=eve"), (String::new(), 0));
+    assert_eq!(backtest("table=t"), ("t ann 2, t bob 1".into(), 0));
+    assert_eq!(backtest("source_ip=10.0.0.2"), ("t ann 1".into(), 0));
+    assert_eq!(backtest("query_execution_time>5s"), ("u bob 1".into(), 1));
+    assert_eq!(backtest("user=ann && sql like %x%"), ("t ann 2".into(), 1));
+    assert_eq!(backtest("table=v"), ("v zoe 1".into(), 0));
+    assert_eq!(backtest("user=eve"), (String::new(), 0));
 }

@@ -1,13 +1,34 @@
-//! `help`, which reads the tables of verbs, keys, properties, operators and actions.
+//! The table of verbs, which the parser and the test of the docs read, and `help`, which shows it
+//! beside those of properties, operators and actions.
 
-use super::error::bad_value;
+use super::error::{Error, bad_value};
+use super::request::Request;
+use super::services::Services;
 use super::table::{Row, row, text};
-use super::verb::{Access, Params, Verb, verbs};
-use super::{Error, Request, Wlm};
+use super::verb::{Access, Params, Verb};
+use super::{dry_run, export, group, operate, pattern, protection, rule, selector, traffic};
 use crate::notation::{excerpt, same_name, suggestion};
 use crate::rules::{ACTIONS, OPERATORS, PROPERTIES};
 
-pub(super) const VERBS: &[Verb] = &[Verb {
+/// To add a family of statements, give its file a `VERBS` list and name it here.
+const FAMILIES: &[&[Verb]] = &[
+    rule::VERBS,
+    group::VERBS,
+    selector::VERBS,
+    protection::VERBS,
+    traffic::VERBS,
+    pattern::VERBS,
+    dry_run::VERBS,
+    export::VERBS,
+    operate::VERBS,
+    HELP,
+];
+
+pub fn verbs() -> impl Iterator<Item = &'static Verb> {
+    FAMILIES.iter().copied().flatten()
+}
+
+const HELP: &[Verb] = &[Verb {
     name: "help",
     help: "Lists the verbs, or tells of one verb, or of properties, operators or actions.",
     params: Params::Topic,
@@ -24,7 +45,7 @@ const TOPICS: [Topic; 3] = [
     ("actions", actions),
 ];
 
-fn help(_: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn help(_: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let topic = String::from_utf8_lossy(&request.tail);
     if topic.is_empty() {
         return Ok(verbs().map(|verb| row![verb.name, verb.help]).collect());

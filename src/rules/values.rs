@@ -11,7 +11,7 @@ use super::property::{Field, Property, Type};
 use crate::notation::{micros, show_duration, show_size};
 use crate::workload::Facts;
 
-pub struct Subject<'a> {
+pub struct PropertyValues<'a> {
     facts: &'a Facts<'a>,
     pattern_text: OnceCell<Cow<'a, [u8]>>,
 }
@@ -24,7 +24,7 @@ pub struct Text<'a> {
     pub is_qualified: bool,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> PropertyValues<'a> {
     pub fn new(facts: &'a Facts<'a>) -> Self {
         let pattern_text = OnceCell::new();
         Self {

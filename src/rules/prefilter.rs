@@ -1,6 +1,6 @@
 //! Finds, with one look at a property, the few clauses that its value could satisfy.
 //!
-//! A gate may let too much through, since what it finds is checked in full, but never too little.
+//! A prefilter may let too much through, since what it finds is checked in full, but never too little.
 
 use std::collections::HashMap;
 use std::hash::BuildHasherDefault;
@@ -10,19 +10,18 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Stage;
-use super::condition::{Condition, Test};
+use super::condition::{Comparison, Condition};
 use super::literals::{self, AnyOf, ODD_LETTERS};
-use super::property::{Field, Type};
-use super::searcher::Searcher;
-use super::subject::Subject;
+use super::property::{Field, Stage, Type};
+use super::searcher::LiteralSearcher;
+use super::values::PropertyValues;
 use crate::workload::Prehashed;
 
 type Clauses = SmallVec<[u32; 2]>;
 
 /// Something that a value must have for a condition to hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum FilterKey {
     /// One of these hashes.
     Exact(Vec<u64>),
     Networks(Vec<IpNet>),
@@ -31,34 +30,34 @@ pub enum Key {
     AtMost(u64),
 }
 
-impl Key {
-    /// Any one of the keys will do as the condition's gate.
+impl FilterKey {
+    /// Any one of the keys will do as the condition's prefilter.
     pub fn all_of(condition: &Condition) -> Vec<Self> {
         if condition.operator.is_negative() {
             return Vec::new();
         }
-        match &condition.test {
-            Test::Texts(texts) if condition.property.value_type == Type::Sql => {
+        match &condition.comparison {
+            Comparison::Texts(texts) if condition.property.value_type == Type::Sql => {
                 let required = texts.iter().map(|text| literals::required_by_text(text));
                 Vec::from_iter(literals::either(required).map(Self::Literals))
             }
-            Test::Texts(texts) => {
+            Comparison::Texts(texts) => {
                 vec![Self::Exact(
                     texts.iter().map(|it| text_hash(it.as_bytes())).collect(),
                 )]
             }
-            Test::Search(pattern) => pattern
+            Comparison::Search(pattern) => pattern
                 .required
                 .iter()
                 .cloned()
                 .map(Self::Literals)
                 .collect(),
-            Test::Networks(networks) => vec![Self::Networks(networks.clone())],
-            Test::Numbers(numbers) => vec![Self::Exact(
+            Comparison::Networks(networks) => vec![Self::Networks(networks.clone())],
+            Comparison::Numbers(numbers) => vec![Self::Exact(
                 numbers.iter().copied().map(number_hash).collect(),
             )],
-            Test::Range(range) if *range.start() > 0 => vec![Self::AtLeast(*range.start())],
-            Test::Range(range) => vec![Self::AtMost(*range.end())],
+            Comparison::Range(range) if *range.start() > 0 => vec![Self::AtLeast(*range.start())],
+            Comparison::Range(range) => vec![Self::AtMost(*range.end())],
         }
     }
 
@@ -79,12 +78,12 @@ impl Key {
     }
 }
 
-pub struct Gate {
+pub struct Prefilter {
     field: Field,
     exact: HashMap<u64, Clauses, BuildHasherDefault<Prehashed>>,
     /// Of the networks in `exact`.
     prefix_lengths: Vec<u8>,
-    searcher: Option<Searcher>,
+    searcher: Option<LiteralSearcher>,
     /// By the searcher's pattern numbers.
     literals: Vec<Clauses>,
     /// Each from the bound that most values pass to the one that fewest do.
@@ -92,24 +91,24 @@ pub struct Gate {
     ceilings: Vec<(u64, u32)>,
 }
 
-impl Gate {
-    pub fn new(field: Field, keys: Vec<(Key, u32)>) -> Self {
+impl Prefilter {
+    pub fn new(field: Field, keys: Vec<(FilterKey, u32)>) -> Self {
         let mut exact = HashMap::<u64, Clauses, _>::default();
         let mut literals = HashMap::<Vec<u8>, Clauses>::new();
         let (mut prefix_lengths, mut floors, mut ceilings) = (Vec::new(), Vec::new(), Vec::new());
         for (key, clause) in keys {
             let mut add_exact = |hash| exact.entry(hash).or_default().push(clause);
             match key {
-                Key::Exact(hashes) => hashes.into_iter().for_each(add_exact),
-                Key::Networks(networks) => networks.into_iter().for_each(|network| {
+                FilterKey::Exact(hashes) => hashes.into_iter().for_each(add_exact),
+                FilterKey::Networks(networks) => networks.into_iter().for_each(|network| {
                     prefix_lengths.push(network.prefix_len());
                     add_exact(network_hash(network));
                 }),
-                Key::Literals(any) => any.into_iter().for_each(|literal| {
+                FilterKey::Literals(any) => any.into_iter().for_each(|literal| {
                     literals.entry(literal).or_default().push(clause);
                 }),
-                Key::AtLeast(bound) => floors.push((bound, clause)),
-                Key::AtMost(bound) => ceilings.push((bound, clause)),
+                FilterKey::AtLeast(bound) => floors.push((bound, clause)),
+                FilterKey::AtMost(bound) => ceilings.push((bound, clause)),
             }
         }
         prefix_lengths.sort_unstable();
@@ -117,7 +116,7 @@ impl Gate {
         floors.sort_unstable();
         ceilings.sort_unstable_by(|a, b| b.cmp(a));
         let (texts, literals): (Vec<_>, Vec<_>) = literals.into_iter().unzip();
-        let searcher = Searcher::new(&texts);
+        let searcher = LiteralSearcher::new(&texts);
         Self {
             field,
             exact,
@@ -130,8 +129,8 @@ impl Gate {
     }
 
     /// May name a clause more than once.
-    pub fn find(&self, subject: &Subject, found: &mut impl FnMut(u32)) {
-        if let Some(number) = subject.number(self.field) {
+    pub fn find(&self, statement: &PropertyValues, found: &mut impl FnMut(u32)) {
+        if let Some(number) = statement.number(self.field) {
             self.find_exact(|| number_hash(number), found);
             let floors = self.floors.iter().take_while(|it| it.0 <= number);
             let ceilings = self.ceilings.iter().take_while(|it| it.0 >= number);
@@ -139,11 +138,11 @@ impl Gate {
             return;
         }
         for &length in &self.prefix_lengths {
-            if let Ok(network) = IpNet::new(subject.address(), length) {
+            if let Ok(network) = IpNet::new(statement.address(), length) {
                 self.find_exact(|| network_hash(network), found);
             }
         }
-        subject.any_text(self.field, |text| {
+        statement.any_text(self.field, |text| {
             self.find_exact(|| text_hash(text.bytes), found);
             self.find_literals(text.bytes, found);
             false

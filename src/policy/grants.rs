@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::change::State;
-use super::error::{Cause, Error};
+use super::error::Error;
+use super::snapshot::Snapshot;
 use crate::backend::{Backend, Need};
 use crate::groups::Values;
 use crate::rules::Rule;
@@ -17,23 +17,22 @@ use crate::rules::Rule;
 /// A rule or a limit, in words, and what it asks of the control account.
 type Needs = Vec<(String, Need)>;
 
-pub(super) fn check(backend: &Backend, old: &State, new: &State) -> Result<(), Error> {
-    let mut needs = of_rules(new.saved.rules_changed_since(&old.saved));
-    if !Arc::ptr_eq(&old.groups, &new.groups) {
+pub(super) fn check(backend: &Backend, old: &Snapshot, new: &Snapshot) -> Result<(), Error> {
+    let mut needs = of_rules(new.saved.rules.put_since(&old.saved.rules));
+    if old.groups != new.groups {
         needs.extend(of_groups(new, &declarations(old).into_iter().collect()));
     }
     // The GRANT that the last refusal asked for may have been run a moment ago.
     if first_unmet(backend, &needs).is_some() {
         Handle::current().block_on(backend.refresh());
     }
-    first_unmet(backend, &needs).map_or(Ok(()), |problem| Err(Cause::Denied.because(problem)))
+    first_unmet(backend, &needs).map_or(Ok(()), |problem| Err(Error::MissingGrant(problem)))
 }
 
-/// Tells of a rule or limit that is in force without its grant: one that was revoked, or that was
-/// in the groups file at the start.
-pub(super) fn warning(backend: &Backend, state: &State) -> Option<String> {
-    let mut needs = of_rules(state.saved.rules.values());
-    needs.extend(of_groups(state, &HashSet::new()));
+/// The first rule or limit in force that lacks its grant.
+pub(super) fn first_missing(backend: &Backend, snapshot: &Snapshot) -> Option<String> {
+    let mut needs = of_rules(snapshot.saved.rules.iter());
+    needs.extend(of_groups(snapshot, &HashSet::new()));
     first_unmet(backend, &needs)
 }
 
@@ -56,12 +55,12 @@ fn of_rules<'a>(rules: impl Iterator<Item = &'a Arc<Rule>>) -> Needs {
     needs.collect()
 }
 
-fn of_groups(state: &State, known: &HashSet<Declaration>) -> Needs {
+fn of_groups(snapshot: &Snapshot, known: &HashSet<Declaration>) -> Needs {
     let (cancels, samples) = (
-        state.policy.tree.needs_cancel(),
-        state.policy.tree.needs_memory(),
+        snapshot.policy.tree.needs_cancel(),
+        snapshot.policy.tree.needs_memory(),
     );
-    let new = declarations(state)
+    let new = declarations(snapshot)
         .into_iter()
         .filter(|it| !known.contains(it));
     let needs = new.filter_map(|(group, key, _)| {
@@ -78,13 +77,13 @@ fn of_groups(state: &State, known: &HashSet<Declaration>) -> Needs {
 /// A key and value of a group, or of a selector, after the group's name.
 type Declaration<'a> = (String, &'a str, &'a str);
 
-fn declarations(state: &State) -> Vec<Declaration<'_>> {
-    let groups = state
+fn declarations(snapshot: &Snapshot) -> Vec<Declaration<'_>> {
+    let groups = snapshot
         .groups
         .groups()
         .into_iter()
         .map(|(path, group)| (path, &group.values));
-    let selectors = state
+    let selectors = snapshot
         .groups
         .selectors()
         .iter()

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::error::{Cause, bad_value};
+use super::error::{Cause, Error, bad_value};
+use super::request::{Caller, Request};
+use super::services::Services;
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
-use super::{Caller, Error, Request, Wlm};
 use crate::admission::{Explanation, LiveStatement, MAX_NAME, Refusal};
 use crate::notation::excerpt;
-use crate::rules::{Outcome, Predicate};
+use crate::rules::{Backtest, Outcome, Predicate};
 use crate::sql::Class;
 use crate::workload::{Client, Facts};
 
@@ -56,9 +57,9 @@ pub(super) const VERBS: &[Verb] = &[
     },
 ];
 
-fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn explain(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let caller = request.caller;
-    let client = Arc::new(supposed_client(wlm, request)?);
+    let client = Arc::new(supposed_client(services, request)?);
     let database = request.get("database").unwrap_or(&caller.database);
     if database.len() > MAX_NAME {
         return Err(bad_value(format_args!(
@@ -67,9 +68,10 @@ fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
         )));
     }
     let (dialect, sql) = (caller.dialect, &request.tail);
-    let explanations = wlm
-        .admission
-        .explain(&client, database, dialect, sql, MAX_EXPLAINED + 1);
+    let explanations =
+        services
+            .admission
+            .explain(&client, database, dialect, sql, MAX_EXPLAINED + 1);
     if explanations.len() > MAX_EXPLAINED {
         return Err(Cause::Limit.because(format_args!(
             "explain takes at most {MAX_EXPLAINED} statements"
@@ -78,20 +80,20 @@ fn explain(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
     if explanations.is_empty() {
         return Err(Cause::Syntax.because("explain needs an SQL statement"));
     }
-    let paused = wlm.state.load().saved.paused;
+    let paused = services.policy.current().saved.paused;
     let rows = explanations
         .iter()
         .flat_map(|it| explanation_rows(it, caller, paused));
     Ok(rows.collect())
 }
 
-fn supposed_client(wlm: &Wlm, request: &Request) -> Result<Client, Error> {
+fn supposed_client(services: &Services, request: &Request) -> Result<Client, Error> {
     let own = &*request.caller.client;
     let mut client = own.clone();
     if let Some(user) = request.get("user").filter(|user| *user != own.user) {
         // The admin's own program and tags say nothing of that user's.
         client = Client::new(user, own.address);
-        client.user_groups = wlm.state.load().settings.groups_of(user).to_vec();
+        client.user_groups = services.policy.current().settings.groups_of(user).to_vec();
     }
     if let Some(address) = request.get("source_ip") {
         let problem = |_| {
@@ -157,13 +159,13 @@ fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) ->
     rows
 }
 
-fn test_rule(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
+fn test_rule(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let limit = request.number("limit")?.unwrap_or(100);
     let predicate = Predicate::parse(request.required("predicate"))?;
-    let live = wlm.admission.live();
+    let live = services.admission.live();
     let live: Vec<_> = live.iter().filter_map(facts_of).collect();
-    let trial = predicate.trial(wlm.admission.patterns(), &live);
-    let matches = trial.matches.iter().take(limit).map(|found| {
+    let backtest = Backtest::run(&predicate, services.admission.patterns(), &live);
+    let matches = backtest.matches.iter().take(limit).map(|found| {
         let pattern = &found.pattern;
         let database = Some(pattern.database()).filter(|name| !name.is_empty());
         row![
@@ -175,10 +177,10 @@ fn test_rule(wlm: &Wlm, request: &Request) -> Result<Vec<Row>, Error> {
             None::<String>
         ]
     });
-    let total = trial.matches.len();
+    let total = backtest.matches.len();
     let cut = (total > limit)
         .then(|| format!("{limit} of {total} matches are shown; raise limit= for more"));
-    let notes = trial.caveats.iter().cloned().chain(cut);
+    let notes = backtest.caveats.iter().cloned().chain(cut);
     let notes = notes.map(|note| vec![None, None, None, None, None, Some(note)]);
     Ok(matches.chain(notes).collect())
 }

@@ -9,11 +9,11 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::bits::Bits;
-use super::index::Index;
-use super::property::Tier;
-use super::subject::Subject;
-use super::{Rule, Stage};
+use super::bit_set::BitSet;
+use super::clause_index::ClauseIndex;
+use super::property::{Scope, Stage};
+use super::rule::Rule;
+use super::values::PropertyValues;
 use crate::groups::{ROOT_GROUP, Route};
 use crate::workload::Client;
 
@@ -26,43 +26,54 @@ const PATTERN_SETS: u64 = 4096;
 pub struct Memo {
     /// Holding the client keeps another from taking its address.
     made_for: Option<(u64, Arc<Client>)>,
-    of_client: Bits,
-    standing: Bits,
-    matched: Bits,
+    of_client: BitSet,
+    candidates: BitSet,
+    matched: BitSet,
 }
 
-pub struct Tiers {
-    /// Tells this matcher's memos and notes from any other's. A nonzero multiple of `PATTERN_SETS`.
+/// Whether an index keeps its results in the patterns. A pattern has room for those of one index.
+#[derive(Clone, Copy)]
+pub enum Caching {
+    On,
+    Off,
+}
+
+pub struct PredicateIndex {
+    /// Tells this index's memos and notes from any other's. A nonzero multiple of `PATTERN_SETS`.
     stamp: u64,
-    all: Bits,
-    session: Index,
-    pattern: Index,
-    pattern_sets: Box<[OnceLock<Arc<Bits>>]>,
-    set_numbers: Mutex<HashMap<Arc<Bits>, u64>>,
+    all: BitSet,
+    session: ClauseIndex,
+    pattern: ClauseIndex,
+    pattern_sets: Box<[OnceLock<Arc<BitSet>>]>,
+    set_numbers: Mutex<HashMap<Arc<BitSet>, u64>>,
     stages: [StageRules; 3],
 }
 
 struct StageRules {
     /// The rules that cover every group.
-    everywhere: Bits,
+    everywhere: BitSet,
     by_group: HashMap<String, Vec<u32>>,
-    statement: Index,
+    statement: ClauseIndex,
 }
 
-impl Tiers {
+impl PredicateIndex {
     /// A rule's place in `rules` is its number in every set.
-    pub fn new(rules: &[&Rule]) -> Self {
+    pub fn new(rules: &[&Rule], caching: Caching) -> Self {
+        let sets = match caching {
+            Caching::On => PATTERN_SETS,
+            Caching::Off => 0,
+        };
         let placed = || (0..).zip(rules.iter().copied());
-        let mut all = Bits::default();
+        let mut all = BitSet::default();
         all.extend(placed().map(|(place, _)| place));
         let stages = Stage::ALL
             .map(|stage| StageRules::new(placed().filter(move |(_, rule)| rule.stage() == stage)));
         Self {
             stamp: fastrand::u64(1..u64::MAX / PATTERN_SETS) * PATTERN_SETS,
             all,
-            session: Index::new(Tier::Session, placed()),
-            pattern: Index::new(Tier::Pattern, placed()),
-            pattern_sets: (0..PATTERN_SETS).map(|_| OnceLock::new()).collect(),
+            session: ClauseIndex::new(Scope::Session, placed()),
+            pattern: ClauseIndex::new(Scope::Pattern, placed()),
+            pattern_sets: (0..sets).map(|_| OnceLock::new()).collect(),
             set_numbers: Mutex::default(),
             stages,
         }
@@ -73,56 +84,60 @@ impl Tiers {
     pub fn matching<'m>(
         &self,
         stage: Stage,
-        subject: &Subject,
+        statement: &PropertyValues,
         route: &Route,
         memo: &'m mut Memo,
-        narrow: impl FnOnce(&mut Bits),
-    ) -> &'m Bits {
+        narrow: impl FnOnce(&mut BitSet),
+    ) -> &'m BitSet {
         let stage = &self.stages[stage as usize];
-        stage.covering(route, &mut memo.standing);
-        self.keep_for_client(subject, memo);
-        self.keep_for_pattern(subject, memo);
-        narrow(&mut memo.standing);
-        if stage.statement.is_open() || memo.standing.is_empty() {
-            return &memo.standing;
+        stage.covering(route, &mut memo.candidates);
+        self.keep_for_client(statement, memo);
+        self.keep_for_pattern(statement, memo);
+        narrow(&mut memo.candidates);
+        if stage.statement.is_open() || memo.candidates.is_empty() {
+            return &memo.candidates;
         }
         stage
             .statement
-            .select(subject, &memo.standing, &mut memo.matched);
+            .select(statement, &memo.candidates, &mut memo.matched);
         &memo.matched
     }
 
-    fn keep_for_client(&self, subject: &Subject, memo: &mut Memo) {
+    fn keep_for_client(&self, statement: &PropertyValues, memo: &mut Memo) {
         if self.session.is_open() {
             return;
         }
-        let client = subject.facts().client;
+        let client = statement.facts().client;
         let is_current = |(stamp, known): &_| *stamp == self.stamp && Arc::ptr_eq(known, client);
         if !memo.made_for.as_ref().is_some_and(is_current) {
-            self.session.select(subject, &self.all, &mut memo.of_client);
+            self.session
+                .select(statement, &self.all, &mut memo.of_client);
             memo.made_for = Some((self.stamp, Arc::clone(client)));
         }
-        memo.standing.keep_only(&memo.of_client);
+        memo.candidates.keep_only(&memo.of_client);
     }
 
-    fn keep_for_pattern(&self, subject: &Subject, memo: &mut Memo) {
+    fn keep_for_pattern(&self, statement: &PropertyValues, memo: &mut Memo) {
         if self.pattern.is_open() {
             return;
         }
-        let pattern = subject.facts().pattern;
-        // Another matcher's note gives a number far out of range.
+        let pattern = statement.facts().pattern;
+        // Another index's note gives a number far out of range.
         let number = usize::try_from(pattern.note().load(Acquire) ^ self.stamp).ok();
         if let Some(set) = number.and_then(|number| self.pattern_sets.get(number)?.get()) {
-            return memo.standing.keep_only(set);
+            return memo.candidates.keep_only(set);
         }
-        self.pattern.select(subject, &self.all, &mut memo.matched);
+        self.pattern.select(statement, &self.all, &mut memo.matched);
         if let Some(number) = self.number_of(&memo.matched) {
             pattern.note().store(self.stamp | number, Release);
         }
-        memo.standing.keep_only(&memo.matched);
+        memo.candidates.keep_only(&memo.matched);
     }
 
-    fn number_of(&self, set: &Bits) -> Option<u64> {
+    fn number_of(&self, set: &BitSet) -> Option<u64> {
+        if self.pattern_sets.is_empty() {
+            return None;
+        }
         let mut numbers = self.set_numbers.lock();
         if let Some(&number) = numbers.get(set) {
             return Some(number);
@@ -140,14 +155,14 @@ impl Tiers {
 impl StageRules {
     fn new<'a>(rules: impl Iterator<Item = (u32, &'a Rule)> + Clone) -> Self {
         let mut by_group = HashMap::<String, Vec<u32>>::default();
-        let mut everywhere = Bits::default();
+        let mut everywhere = BitSet::default();
         for (place, rule) in rules.clone() {
             match &*rule.resource_group {
                 ROOT_GROUP => _ = everywhere.insert(place),
                 group => by_group.entry(group.into()).or_default().push(place),
             }
         }
-        let statement = Index::new(Tier::Statement, rules);
+        let statement = ClauseIndex::new(Scope::Statement, rules);
         Self {
             everywhere,
             by_group,
@@ -155,7 +170,7 @@ impl StageRules {
         }
     }
 
-    fn covering(&self, route: &Route, rules: &mut Bits) {
+    fn covering(&self, route: &Route, rules: &mut BitSet) {
         rules.copy_from(&self.everywhere);
         if self.by_group.is_empty() {
             return;
