@@ -145,6 +145,7 @@ impl Proxy {
                 ?grace,
                 "closing the sessions that outlasted shutdown_grace"
             );
+            let _ = tokio::time::timeout(SERVER_WAIT, self.admission.cancel_reads()).await;
         }
         tokio::join!(
             save(&self.history, &self.admission),

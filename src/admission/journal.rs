@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::part::Part;
-use super::seat::Live;
-use super::{Mark, Refusal};
+use super::cancel_report::Mark;
+use super::query::Query;
+use super::refusal::Refusal;
 use crate::groups::Route;
 use crate::rules::{Action, Verdict};
-use crate::telemetry::{Event, EventKind, Telemetry};
+use crate::telemetry::{Event, EventKind, Telemetry, session_span};
 use crate::workload::{Client, Pattern, Patterns, Run, Syntax};
 
 /// A rule that sorts all traffic fires on every statement. Its hits are all counted, but only this
@@ -18,49 +18,52 @@ const ROUTINE_EVENTS: u64 = 20;
 
 pub(super) struct Journal {
     pub telemetry: Arc<Telemetry>,
+    pub patterns: Patterns,
     epoch: Instant,
     /// The second, times [`ROUTINE_EVENTS`], plus the events in it.
     routine: AtomicU64,
 }
 
-fn event(
-    kind: EventKind,
-    detail: String,
-    client: &Client,
-    pattern: &Pattern,
-    route: Option<&Route>,
-) -> Event {
-    Event {
-        user: Some(client.user.clone()),
-        group: route.map(|route| route.name().to_string()),
-        pattern_hash: Some(pattern.hash().0),
-        ..Event::new(kind, detail)
-    }
+/// The statement that an event is about.
+#[derive(Clone, Copy)]
+pub(super) struct About<'a> {
+    pub session_id: u32,
+    pub client: &'a Arc<Client>,
+    pub pattern: &'a Pattern,
+    pub route: Option<&'a Route>,
+}
+
+/// How a query ran.
+pub(super) struct Execution<'a> {
+    pub queued: Duration,
+    pub started: Instant,
+    pub executed: Duration,
+    /// Where each statement ended but the last that started, and where that one did.
+    pub marks: &'a [Mark],
+    pub end: Mark,
+    pub peak_memory: Option<u64>,
+    pub was_stopped: bool,
+    /// Of the last statement that started.
+    pub syntax: Syntax,
 }
 
 impl Journal {
-    pub fn new(telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(telemetry: Arc<Telemetry>, patterns: Patterns) -> Self {
         Self {
             telemetry,
+            patterns,
             epoch: Instant::now(),
             routine: AtomicU64::new(0),
         }
     }
 
     /// A refusal has an event of its own.
-    pub fn fired(
-        &self,
-        now: Instant,
-        verdict: &Verdict,
-        client: &Client,
-        part: &Part,
-        paused: bool,
-    ) {
+    pub fn fired(&self, now: Instant, verdict: &Verdict, about: About, paused: bool) {
         let refusing = verdict
             .refusal
             .as_ref()
             .filter(|_| !paused)
-            .map(|refusal| refusal.rule.id);
+            .map(|it| it.rule.id);
         for rule in verdict
             .fired
             .iter()
@@ -72,17 +75,7 @@ impl Journal {
                     rule.action.name(),
                     if paused { " (paused)" } else { "" }
                 );
-                let event = event(
-                    EventKind::Fired,
-                    detail,
-                    client,
-                    &part.text.pattern,
-                    Some(&part.route),
-                );
-                self.telemetry.event(Event {
-                    rule: Some(rule.name.clone()),
-                    ..event
-                });
+                self.event(EventKind::Fired, detail, Some(&rule.name), about);
             }
         }
     }
@@ -93,69 +86,70 @@ impl Journal {
         self.routine.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 
-    pub fn refused(
-        &self,
-        refusal: &Refusal,
-        client: &Arc<Client>,
-        pattern: &Pattern,
-        route: Option<&Route>,
-    ) {
-        pattern.record_refusal(Instant::now(), client);
-        self.stopped(EventKind::Refused, refusal, client, pattern, route);
+    /// For a statement that never started.
+    pub fn refused(&self, refusal: &Refusal, about: About) {
+        about.pattern.record_refusal(Instant::now(), about.client);
+        self.stopped(EventKind::Refused, refusal, about);
     }
 
-    pub fn stopped(
-        &self,
-        kind: EventKind,
-        refusal: &Refusal,
-        client: &Client,
-        pattern: &Pattern,
-        route: Option<&Route>,
-    ) {
-        self.telemetry
-            .refused(refusal.label(), route.map_or("", |route| route.declared()));
-        let event = event(kind, refusal.to_string(), client, pattern, route);
+    pub fn cancelled(&self, refusal: &Refusal, about: About) {
+        self.stopped(EventKind::Cancelled, refusal, about);
+    }
+
+    fn stopped(&self, kind: EventKind, refusal: &Refusal, about: About) {
+        let group = about.route.map_or("", |route| route.declared());
+        self.telemetry.refused(refusal.label(), group);
+        self.event(kind, refusal.to_string(), refusal.rule(), about);
+    }
+
+    fn event(&self, kind: EventKind, detail: String, rule: Option<&str>, about: About) {
+        let _session =
+            session_span(about.session_id, &about.client.user, about.client.address).entered();
         self.telemetry.event(Event {
-            rule: refusal.rule().map(String::from),
-            ..event
+            user: Some(about.client.user.clone()),
+            rule: rule.map(String::from),
+            group: about.route.map(|route| route.name().to_string()),
+            pattern_hash: Some(about.pattern.hash().0),
+            ..Event::new(kind, detail)
         });
     }
 
-    /// `marks` and `end` divide the packet's time and rows among its statements. Those after an
-    /// error never started, and do not count.
-    pub fn ran(
-        &self,
-        patterns: &Patterns,
-        live: &Live,
-        parts: &[Part],
-        marks: &[Mark],
-        end: Mark,
-        last: Syntax,
-    ) {
+    /// The marks divide the query's time and rows among its statements. Those after an error never
+    /// started, and do not count.
+    pub fn ran(&self, client: &Arc<Client>, query: &Query, execution: &Execution) {
+        let Execution { marks, end, .. } = *execution;
+        self.telemetry.executed(execution.executed);
         let start = Mark {
-            at: live.started.unwrap_or(end.at),
+            at: execution.started,
             rows: 0,
         };
-        self.telemetry.executed(end.at - start.at);
-        for part in parts.iter().take_while(|part| part.ordinal <= marks.len()) {
-            let from = part
+        for (statement, _) in query
+            .routed()
+            .take_while(|(it, _)| it.ordinal <= marks.len())
+        {
+            let from = statement
                 .ordinal
                 .checked_sub(1)
                 .map_or(start, |before| marks[before]);
-            let to = marks.get(part.ordinal).unwrap_or(&end);
+            let to = marks.get(statement.ordinal).unwrap_or(&end);
             let run = Run {
-                queued: start.at - live.arrived,
-                executed: to.at - from.at,
-                peak_memory: live.meter.peak_memory,
+                queued: execution.queued,
+                executed: if marks.is_empty() {
+                    execution.executed
+                } else {
+                    to.at - from.at
+                },
+                peak_memory: execution.peak_memory,
                 rows: to.rows.saturating_sub(from.rows),
-                killed: live.stop.is_some() && part.ordinal == marks.len(),
-                syntax: if part.ordinal == marks.len() {
-                    last
+                killed: execution.was_stopped && statement.ordinal == marks.len(),
+                syntax: if statement.ordinal == marks.len() {
+                    execution.syntax
                 } else {
                     Syntax::Accepted
                 },
             };
-            patterns.record(&part.text.pattern, end.at, &live.client, run);
+            self.patterns
+                .record(&statement.pattern, end.at, client, run);
         }
     }
 }

@@ -1,34 +1,49 @@
-//! Puts a packet's statements before the selectors and the rules, before any of them may wait.
+//! Puts a query's statements before the selectors and the rules, before any of them may wait.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::part::{Part, Text};
-use super::{Ask, Gate, Policy, Refusal};
-use crate::rules::Stage;
-use crate::sql::Class;
+use super::journal::{About, Journal};
+use super::query::{Query, Routing};
+use super::refusal::Refusal;
+use crate::groups::RouteMemo;
+use crate::policy::Policy;
+use crate::rules::{Memo, Stage};
+use crate::sql::{Class, Priority};
 use crate::telemetry;
-use crate::workload::Progress;
+use crate::workload::{Client, Progress};
 
-impl Gate {
-    /// One refusal refuses the whole packet.
-    pub(super) fn judge(
+/// One session's, which remembers what holds for all of that session's statements.
+pub(super) struct Judge {
+    session_id: u32,
+    routes: RouteMemo,
+    rules: Memo,
+}
+
+impl Judge {
+    pub fn new(session_id: u32) -> Self {
+        Self {
+            session_id,
+            routes: RouteMemo::default(),
+            rules: Memo::default(),
+        }
+    }
+
+    /// Gives the query its routings. One refusal refuses it whole. `priority` is for statements
+    /// without a hint.
+    pub fn judge(
         &mut self,
         now: Instant,
-        ask: &Ask<'_>,
-        parts: &mut Vec<Part>,
+        policy: &Policy,
+        journal: &Journal,
+        client: &Arc<Client>,
+        priority: Priority,
+        query: &mut Query,
     ) -> Result<(), Box<Refusal>> {
-        let (journal, client) = (&self.admission.journal, ask.client);
-        let policy = self.admission.policy.load();
-        let Policy {
-            rules,
-            tree,
-            paused,
-            ..
-        } = &**policy;
-        for subject in ask.subjects {
-            let class = subject.pattern.shape().class;
+        for (index, statement) in query.statements.iter().enumerate() {
+            let class = statement.shape().class;
             journal.telemetry.statement(match class {
                 Class::Control => telemetry::Class::Control,
                 Class::Trivial => telemetry::Class::Trivial,
@@ -37,38 +52,49 @@ impl Gate {
             if class == Class::Control {
                 continue;
             }
-            let text = Text::of(subject, ask.priority);
-            let Some(mut part) =
-                Part::select(text, subject.ordinal, client, tree, &mut self.routes)
-            else {
-                if *paused {
+            let about = About {
+                session_id: self.session_id,
+                client,
+                pattern: &statement.pattern,
+                route: None,
+            };
+            let facts = statement.facts(
+                client,
+                statement.hint.unwrap_or(priority),
+                Progress::default(),
+            );
+            let Some(route) = policy.tree.select(&facts, &mut self.routes) else {
+                if policy.paused {
                     continue;
                 }
-                journal.refused(&Refusal::NoSelector, client, &subject.pattern, None);
+                journal.refused(&Refusal::NoSelector, about);
                 return Err(Box::new(Refusal::NoSelector));
             };
-            let facts = part.text.facts(client, Progress::default());
-            let verdict = rules.judge(
+            let routing =
+                query
+                    .routings
+                    .push_mut(Routing::new(index, class, route, facts.priority));
+            let verdict = policy.rules.judge(
                 Stage::BeforeQueueing,
                 &facts,
-                &part.route,
+                &routing.route,
                 Timestamp::now,
                 &mut self.rules,
-                &mut part.fired,
+                &mut routing.fired,
             );
-            if !verdict.fired.is_empty() {
-                journal.fired(now, &verdict, client, &part, *paused);
-                if !paused && let Err(refusal) = part.heed(verdict, client, tree) {
-                    journal.refused(&refusal, client, &subject.pattern, Some(&part.route));
-                    return Err(refusal);
-                }
+            if verdict.fired.is_empty() {
+                continue;
             }
-            parts.push(part);
-        }
-        if tree.has_protection() && !paused {
-            self.admission
-                .protection
-                .receive(now, parts, ask, &self.streak, tree);
+            let selected = routing.route.clone();
+            let about = About {
+                route: Some(&selected),
+                ..about
+            };
+            journal.fired(now, &verdict, about, policy.paused);
+            if !policy.paused {
+                let applied = routing.apply_verdict(verdict, &facts, &policy.tree);
+                applied.inspect_err(|refusal| journal.refused(refusal, about))?;
+            }
         }
         Ok(())
     }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::Ask;
-use super::part::Part;
-use super::seat::Live;
-use crate::groups::protection::{Gauge, Length, Reading, Trials};
+use super::meter::Meter;
+use super::placement::TrialPlaces;
+use super::query::{Query, Routing};
+use super::statement::ParsedStatement;
+use crate::groups::protection::{Gauge, Length, Reading};
 use crate::groups::{DEFAULT_LONG_QUERY_TIME, Route, Tree};
-use crate::workload::{Client, Pattern, Progress};
+use crate::workload::{Client, Facts, Pattern, Progress};
 
 /// How long a statement can wait for a row lock before the sampler has seen it.
 const UNSEEN_WAIT: Duration = Duration::from_millis(200);
@@ -24,157 +24,112 @@ const TRUSTED_STREAK: u32 = 8;
 
 pub(super) struct Protection {
     gauge: Mutex<Gauge>,
-    places: Arc<Places>,
-}
-
-struct Places {
-    /// Indexed by whether the statement is trusted.
-    trials: [Mutex<Trials>; 2],
-    freed: Notify,
-}
-
-/// A place in [`Trials`], given back when dropped.
-struct Trial {
-    places: Arc<Places>,
-    is_trusted: bool,
-    was_long: Option<bool>,
-}
-
-impl Drop for Trial {
-    fn drop(&mut self) {
-        let (now, mut trials) = (
-            Instant::now(),
-            self.places.trials[usize::from(self.is_trusted)].lock(),
-        );
-        trials.end(now, self.was_long);
-        if trials.is_crowded(now) {
-            self.places.freed.notify_one();
-        }
-    }
-}
-
-/// What protection has made of one statement.
-#[derive(Default)]
-pub(super) struct Handling {
-    /// Where it takes its slot instead of in its leaf.
-    pub lane: Option<Route>,
-    /// From what time on it is long. `None` if there is nothing to learn from its end.
-    long: Option<Duration>,
-    trial: Option<Trial>,
-    has_trusted_session: bool,
-    /// Whether its time says something about the load on the server.
-    is_gauged: bool,
-    /// Whether its pattern already knows that this run is long.
-    is_noted: bool,
-}
-
-impl Handling {
-    fn end_trial(&mut self, was_long: Option<bool>) {
-        if let Some(mut trial) = self.trial.take() {
-            trial.was_long = was_long;
-        }
-    }
+    places: Arc<TrialPlaces>,
 }
 
 /// How many short statements a session has run since its last long one.
 #[derive(Default)]
 pub(super) struct Streak(u32);
 
-fn is_covered(part: &Part) -> bool {
-    part.is_work() && !part.fired.is_exempt()
+fn is_covered(routing: &Routing) -> bool {
+    routing.is_work && !routing.fired.is_exempt()
 }
 
-fn surely_worked(live: &Live, pattern: &Pattern) -> Duration {
-    match pattern.shape().takes_locks {
-        true => live.meter.worked.saturating_sub(UNSEEN_WAIT),
-        false => live.meter.worked,
+fn surely_worked(meter: &Meter, pattern: &Pattern) -> Duration {
+    if pattern.shape().takes_locks {
+        meter.worked.saturating_sub(UNSEEN_WAIT)
+    } else {
+        meter.worked
     }
 }
 
-fn lane(part: &Part, path: &str, client: &Arc<Client>, tree: &Tree) -> Option<Route> {
-    tree.target(path, &part.text.facts(client, Progress::default()))
+fn facts<'a>(
+    statement: &'a ParsedStatement,
+    routing: &Routing,
+    client: &'a Arc<Client>,
+) -> Facts<'a> {
+    statement.facts(client, routing.asked, Progress::default())
 }
 
 /// The lane to which the statement's history sends it, for `wlm explain`.
-pub(super) fn known_lane(part: &Part, client: &Arc<Client>, tree: &Tree) -> Option<Route> {
-    let (long, path) = part.route.long_queries().filter(|_| is_covered(part))?;
-    (Length::of(&part.text.pattern, long) == Length::Long)
-        .then(|| lane(part, path, client, tree))?
+pub(super) fn known_lane(routing: &Routing, facts: &Facts, tree: &Tree) -> Option<Route> {
+    let (long, path) = routing
+        .route
+        .long_queries()
+        .filter(|_| is_covered(routing))?;
+    (Length::of(facts.pattern, long) == Length::Long).then(|| tree.target(path, facts))?
 }
 
 impl Protection {
-    pub fn new() -> Self {
-        let now = Instant::now();
-        let trials = [Trials::untrusted(now), Trials::trusted(now)].map(Mutex::new);
+    pub fn new(now: Instant) -> Self {
         Self {
             gauge: Mutex::new(Gauge::new(now)),
-            places: Arc::new(Places {
-                trials,
-                freed: Notify::new(),
-            }),
+            places: TrialPlaces::new(now),
         }
     }
 
-    /// For a packet that the rules have let pass.
+    /// For a query that the rules have let pass.
     pub fn receive(
         &self,
         now: Instant,
-        parts: &mut [Part],
-        ask: &Ask<'_>,
+        query: &mut Query,
+        client: &Arc<Client>,
+        holds_locks: bool,
         streak: &Streak,
         tree: &Tree,
     ) {
         // A lock holder starts at once wherever it is sent, so a trial would hold nothing back.
-        let mut needs_trial = !ask.holds_locks;
-        for part in parts.iter_mut().filter(|part| is_covered(part)) {
-            part.handling.has_trusted_session = streak.0 >= TRUSTED_STREAK;
-            let route = part.route.clone();
+        let mut needs_trial = !holds_locks;
+        for (statement, routing) in query.routed_mut().filter(|(_, it)| is_covered(it)) {
+            routing.placement.has_trusted_session = streak.0 >= TRUSTED_STREAK;
+            let route = routing.route.clone();
+            let facts = facts(statement, routing, client);
             self.place(
                 now,
-                part,
+                &facts,
+                routing,
                 route.long_queries(),
                 &mut needs_trial,
-                ask.client,
                 tree,
             );
         }
     }
 
-    /// Decides where a statement that has not started belongs. A packet needs one trial at most.
+    /// Decides where a statement that has not started belongs. A query needs one trial at most.
     fn place(
         &self,
         now: Instant,
-        part: &mut Part,
+        facts: &Facts,
+        routing: &mut Routing,
         handover: Option<(Duration, &str)>,
         needs_trial: &mut bool,
-        client: &Arc<Client>,
         tree: &Tree,
     ) {
         let long = handover.map_or(DEFAULT_LONG_QUERY_TIME, |(long, _)| long);
-        let length = Length::of(&part.text.pattern, long);
-        let handling = &mut part.handling;
+        let length = Length::of(facts.pattern, long);
+        let placement = &mut routing.placement;
         let path = handover.map(|(_, path)| path).filter(|_| match length {
             Length::Short => false,
             Length::Long => true,
             Length::Unknown | Length::Troubled if std::mem::take(needs_trial) => {
-                let is_trusted = handling.has_trusted_session || length == Length::Troubled;
-                handling.trial = handling
+                let is_trusted = placement.has_trusted_session || length == Length::Troubled;
+                placement.trial = placement
                     .trial
                     .take()
-                    .or_else(|| self.begin_trial(now, is_trusted));
-                handling.trial.is_none()
+                    .or_else(|| self.places.begin(now, is_trusted));
+                placement.trial.is_none()
             }
             Length::Unknown | Length::Troubled => false,
         });
-        handling.long = Some(long);
-        handling.is_gauged = matches!(length, Length::Short | Length::Troubled)
+        placement.long = Some(long);
+        placement.is_gauged = matches!(length, Length::Short | Length::Troubled)
             && path.is_none()
-            && !part.route.is_adaptive();
+            && !routing.route.is_adaptive();
         if path.is_some() {
-            handling.end_trial(None);
+            placement.end_trial(None);
         }
-        if path != handling.lane.as_ref().map(|lane| &**lane.declared()) {
-            part.handling.lane = path.and_then(|path| lane(part, path, client, tree));
+        if path != placement.lane.as_ref().map(|lane| &**lane.declared()) {
+            placement.lane = path.and_then(|path| tree.target(path, facts));
         }
     }
 
@@ -187,39 +142,35 @@ impl Protection {
         self.gauge.lock().read(now, is_calm, running)
     }
 
-    fn begin_trial(&self, now: Instant, is_trusted: bool) -> Option<Trial> {
-        let is_free = self.places.trials[usize::from(is_trusted)]
-            .lock()
-            .begin(now);
-        is_free.then(|| Trial {
-            places: Arc::clone(&self.places),
-            is_trusted,
-            was_long: None,
-        })
-    }
-
-    /// Learns from a packet that has ended, before its history does. `last` is the ordinal of the
-    /// last statement that started. The time of a long packet is not laid on any one statement.
-    pub fn learn(&self, live: &Live, parts: &mut [Part], last: usize, streak: &mut Streak) {
-        let is_alone = parts.len() == 1;
-        for part in parts.iter_mut().take_while(|part| part.ordinal <= last) {
-            let (pattern, handling) = (&part.text.pattern, &mut part.handling);
-            let Some(long) = handling.long else { continue };
+    /// Learns from a query that has ended, before its history does. `last` is the ordinal of the
+    /// last statement that started. The time of a long query is not laid on any one statement.
+    pub fn learn(
+        &self,
+        query: &mut Query,
+        meter: &Meter,
+        was_stopped: bool,
+        last: usize,
+        streak: &mut Streak,
+    ) {
+        let is_alone = query.routings.len() == 1;
+        for (statement, routing) in query.routed_mut().take_while(|(it, _)| it.ordinal <= last) {
+            let (pattern, placement) = (&statement.pattern, &mut routing.placement);
+            let Some(long) = placement.long else { continue };
             let long = {
                 let mut gauge = self.gauge.lock();
-                if is_alone && handling.is_gauged && live.stop.is_none() {
-                    gauge.record(pattern, live.meter.worked);
+                if is_alone && placement.is_gauged && !was_stopped {
+                    gauge.record(pattern, meter.worked);
                 }
                 gauge.stretched(long)
             };
-            let was_long = handling.is_noted || surely_worked(live, pattern) >= long;
-            if !was_long && live.stop.is_some() {
+            let was_long = placement.is_noted || surely_worked(meter, pattern) >= long;
+            if !was_long && was_stopped {
                 continue;
             }
-            if !was_long || (is_alone && !handling.is_noted) {
+            if !was_long || (is_alone && !placement.is_noted) {
                 Length::note(pattern, long, was_long);
             }
-            handling.end_trial(Some(was_long));
+            placement.end_trial(Some(was_long));
             streak.0 = if was_long {
                 0
             } else {
@@ -230,32 +181,37 @@ impl Protection {
 
     /// Moves a running statement that has turned out long. Its pattern hears of it at once, so that
     /// others like it wait without this one having to end first.
-    pub fn follow(&self, live: &Live, parts: &mut [Part], tree: &Tree) {
-        let is_alone = parts.len() == 1;
-        for part in parts.iter_mut().filter(|part| !part.handling.is_noted) {
-            let handover = tree.long_queries(&part.route).filter(|_| is_covered(part));
-            let Some((long, path)) = handover else {
+    pub fn follow(&self, query: &mut Query, client: &Arc<Client>, meter: &Meter, tree: &Tree) {
+        let is_alone = query.routings.len() == 1;
+        for (statement, routing) in query.routed_mut().filter(|(_, it)| !it.placement.is_noted) {
+            let Some((long, path)) = tree
+                .long_queries(&routing.route)
+                .filter(|_| is_covered(routing))
+            else {
                 continue;
             };
-            if surely_worked(live, &part.text.pattern) >= self.gauge.lock().stretched(long) {
+            if surely_worked(meter, &statement.pattern) >= self.gauge.lock().stretched(long) {
                 if is_alone {
-                    Length::note(&part.text.pattern, long, true);
+                    Length::note(&statement.pattern, long, true);
                 }
-                part.handling.lane = lane(part, path, &live.client, tree);
-                part.handling.is_noted = true;
-                part.handling.end_trial(Some(true));
-            } else if !live.meter.is_working() {
-                part.handling.end_trial(None);
+                routing.placement.lane = tree.target(path, &facts(statement, routing, client));
+                routing.placement.is_noted = true;
+                routing.placement.end_trial(Some(true));
+            } else if !meter.is_working() {
+                routing.placement.end_trial(None);
             }
         }
     }
 
     /// What is known of a waiter's pattern may have changed, and so may the tree and the rules.
-    pub fn reconsider(&self, now: Instant, live: &Live, parts: &mut [Part], tree: &Tree) {
+    pub fn reconsider(&self, now: Instant, query: &mut Query, client: &Arc<Client>, tree: &Tree) {
         let mut needs_trial = true;
-        for part in parts.iter_mut().filter(|part| part.is_work()) {
-            let handover = tree.long_queries(&part.route).filter(|_| is_covered(part));
-            self.place(now, part, handover, &mut needs_trial, &live.client, tree);
+        for (statement, routing) in query.routed_mut().filter(|(_, it)| it.is_work) {
+            let handover = tree
+                .long_queries(&routing.route)
+                .filter(|_| is_covered(routing));
+            let facts = facts(statement, routing, client);
+            self.place(now, &facts, routing, handover, &mut needs_trial, tree);
         }
     }
 }

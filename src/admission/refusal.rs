@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 
+use super::statement::MAX_EXECUTED_BYTES;
 use crate::groups::Why;
 use crate::notation::show_duration;
 use crate::rules::{self, Ruling};
@@ -26,6 +27,8 @@ pub enum Refusal {
     KillQuery,
     #[error("the client has gone")]
     ClientLeft,
+    #[error("the client read nothing for {} (limits.client_stall) while others waited for its slot", show_duration(*.limit))]
+    ClientStalled { limit: Duration },
     #[error("the proxy is shutting down")]
     ShuttingDown,
     #[error("the packet is larger than the server's max_allowed_packet={limit}")]
@@ -34,7 +37,7 @@ pub enum Refusal {
     OutOfStatementBytes { limit: usize },
     #[error("a session can keep at most {limit} wlm statements prepared")]
     TooManyPrepared { limit: u32 },
-    #[error("a packet can hold at most {} statements, and execute {} MiB of prepared ones", Batch::MAX_STATEMENTS, super::reader::MAX_EXECUTED_BYTES >> 20)]
+    #[error("a packet can hold at most {} statements, and execute {} MiB of prepared ones", Batch::MAX_STATEMENTS, MAX_EXECUTED_BYTES >> 20)]
     TooManyStatements,
     #[error("the types of its parameters were in a packet that was refused; bind them again")]
     TypesLost,
@@ -55,6 +58,7 @@ impl Refusal {
             Self::ExecutionTime { .. } => (ER_QUERY_INTERRUPTED, "max_execution_time"),
             Self::KillQuery => (ER_QUERY_INTERRUPTED, "kill_query"),
             Self::ClientLeft => (ER_QUERY_INTERRUPTED, "client_left"),
+            Self::ClientStalled { .. } => (ER_QUERY_INTERRUPTED, "client_stall"),
             Self::ShuttingDown => (ER_QUERY_INTERRUPTED, "shutdown"),
             Self::TooLarge { .. } => (ER_NET_PACKET_TOO_LARGE, "max_allowed_packet"),
             Self::OutOfStatementBytes { .. } => (ER_USER_LIMIT_REACHED, "statement_bytes"),
@@ -84,25 +88,5 @@ impl Refusal {
             Self::QueryTimeout(limit) => Some(&limit.rule.name),
             _ => None,
         }
-    }
-}
-
-/// A running statement that the proxy asked the server to cancel.
-#[derive(Debug)]
-pub struct Stopped {
-    pub refusal: Box<Refusal>,
-    pub read_only: bool,
-}
-
-impl Stopped {
-    pub fn message(&self, in_transaction: bool) -> String {
-        let state = match (self.read_only, in_transaction) {
-            (true, _) => "",
-            (false, true) => " (it may have partly run; a transaction is still open)",
-            (false, false) => {
-                " (it may have partly run; no transaction is open, unless it began one)"
-            }
-        };
-        format!("wlm: cancelled while running{state}: {}", self.refusal)
     }
 }

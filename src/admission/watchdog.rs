@@ -1,174 +1,164 @@
-//! Visits live statements to apply what comes true with time: later-stage rules, new rules and
-//! time limits. Because it does, no statement needs a timer of its own.
+//! Visits live queries to apply what comes true with time: later-stage rules, new rules and time
+//! limits. Because it does, no query needs a timer of its own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::MutexGuard;
-use tokio::time::MissedTickBehavior;
 
-use super::part::Terms;
-use super::seat::{Live, Review, Seat, State, Stop};
-use super::{Admission, Policy};
+use super::canceller::Canceller;
+use super::journal::{About, Journal};
+use super::queues::Queues;
+use super::registry::{Registry, SessionEntry, SessionStatus};
+use super::statement::effort;
+use crate::offload::BULKY;
+use crate::policy::Policy;
 use crate::rules::{Memo, Phase, Stage};
+use crate::ticker::ticker;
 
 const PERIOD: Duration = Duration::from_millis(40);
-/// How long an idle lock holder keeps its slot.
-const KEEP_TIME: Duration = Duration::from_secs(1);
 
-impl Admission {
-    pub(super) async fn watch(self: &Arc<Self>) {
-        let mut ticks = tokio::time::interval(PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+#[derive(Clone)]
+pub(super) struct Watchdog {
+    pub queues: Arc<Queues>,
+    pub journal: Arc<Journal>,
+    pub canceller: Canceller,
+}
+
+impl Watchdog {
+    pub async fn run(self, registry: &Registry, policy: &ArcSwap<Policy>) {
+        let mut ticks = ticker(PERIOD);
         let mut memo = Memo::default();
         loop {
             ticks.tick().await;
-            let policy = self.policy();
-            for seat in self.busy_seats() {
-                let mut state = seat.state.lock();
-                let now = Instant::now();
-                if let Some(kept) = state.kept.take_if(|kept| now - kept.since >= KEEP_TIME) {
-                    self.release(now, kept.ticket, Duration::ZERO);
-                    seat.publish(&state);
-                }
-                if !policy.rules.rules().is_empty() {
-                    self.apply_rules(&seat, &mut state, &policy, &mut memo);
-                }
-                let overrun = state.live.as_ref().and_then(|live| {
-                    let executing = now - live.started?;
-                    live.terms.overrun(executing)
-                });
-                if let Some(refusal) = overrun.filter(|_| !policy.paused) {
-                    self.stop(&seat, &mut state, refusal.into());
-                }
+            let policy = policy.load_full();
+            for entry in registry.busy() {
+                self.visit(&entry, &policy, &mut memo);
             }
         }
     }
 
-    fn apply_rules(
-        self: &Arc<Self>,
-        seat: &Arc<Seat>,
-        state: &mut MutexGuard<State>,
-        policy: &Policy,
-        memo: &mut Memo,
-    ) {
-        let Some(live) = state.live.as_mut().filter(|live| live.stop.is_none()) else {
-            return;
-        };
-        let serial = live.serial;
-        match live.review {
-            Review::Inline => self.review(seat, state, serial, policy, memo),
-            Review::Aside => {
-                live.review = Review::UnderWay;
-                tokio::spawn(Arc::clone(self).review_aside(Arc::clone(seat), serial));
+    fn visit(&self, entry: &Arc<SessionEntry>, policy: &Arc<Policy>, memo: &mut Memo) {
+        let mut status = entry.status.lock();
+        let now = Instant::now();
+        if let Some(ticket) = status.lifecycle.expire_held(now) {
+            self.queues.release(now, ticket, Duration::ZERO);
+            entry.publish(&status);
+        }
+        if Stage::ALL
+            .into_iter()
+            .any(|stage| policy.rules.has_stage(stage))
+            && !status.is_under_review
+            && let Some(query) = status.open_query()
+        {
+            if effort(&query.statements) > BULKY {
+                status.is_under_review = true;
+                tokio::spawn(
+                    self.clone()
+                        .review_aside(Arc::clone(entry), Arc::clone(policy)),
+                );
+            } else {
+                self.review(entry, &mut status, policy, memo);
             }
-            Review::UnderWay => {}
+        }
+        if !policy.paused
+            && let (Some(started), Some(query)) = (status.lifecycle.started(), &status.query)
+            && let Some(overrun) = query.limits.overrun(now - started)
+        {
+            self.canceller.stop(entry, &mut status, &overrun);
         }
     }
 
-    /// It then rests for as long as it took, so that one statement cannot keep a core busy.
-    async fn review_aside(self: Arc<Self>, seat: Arc<Seat>, serial: u64) {
-        let (began, reviewed) = (Instant::now(), Arc::clone(&seat));
+    /// It then rests for as long as it took, so that one query cannot keep a core busy.
+    async fn review_aside(self, entry: Arc<SessionEntry>, policy: Arc<Policy>) {
+        let began = Instant::now();
+        let reviewed = Arc::clone(&entry);
         let review = move || {
-            let (policy, mut state) = (self.policy(), reviewed.state.lock());
-            self.review(&reviewed, &mut state, serial, &policy, &mut Memo::default());
+            self.review(
+                &reviewed,
+                &mut reviewed.status.lock(),
+                &policy,
+                &mut Memo::default(),
+            )
         };
         let _ = tokio::task::spawn_blocking(review).await;
         tokio::time::sleep(began.elapsed()).await;
-        if let Some(live) = seat.state.lock().still(serial) {
-            live.review = Review::Aside;
-        }
+        entry.status.lock().is_under_review = false;
     }
 
-    /// The lock is let go while a part is judged, or its session's whole thread would wait for it.
+    /// The lock is let go while a statement is judged, or its session's whole thread would wait.
     fn review(
-        self: &Arc<Self>,
-        seat: &Arc<Seat>,
-        state: &mut MutexGuard<State>,
-        serial: u64,
+        &self,
+        entry: &Arc<SessionEntry>,
+        status: &mut MutexGuard<SessionStatus>,
         policy: &Policy,
         memo: &mut Memo,
     ) {
-        let Some(live) = state.still(serial) else {
+        let (now, time) = (Instant::now(), Timestamp::now());
+        let client = Arc::clone(&status.client);
+        let progress = entry.progress(status, now);
+        let (serial, started) = (status.lifecycle.serial(), status.lifecycle.started());
+        let Some(query) = status.open_query() else {
             return;
         };
-        let (now, time) = (Instant::now(), Timestamp::now());
-        let (client, started) = (Arc::clone(&live.client), live.started);
-        let progress = seat.progress(live, now);
-        let read_only = live.read_only;
         let (stage, phase) = match started {
-            Some(_) => (Stage::Executing, Phase::Running { read_only }),
+            Some(_) => (
+                Stage::Executing,
+                Phase::Running {
+                    read_only: query.reads_only(),
+                },
+            ),
             None => (Stage::Queueing, Phase::Queued),
         };
-        let mut changed = false;
-        for index in 0..state.parts.len() {
-            let part = &mut state.parts[index];
-            let (text, route) = (part.text.clone(), part.route.clone());
-            let mut fired = part.memory(policy.paused).clone();
-            let verdicts = MutexGuard::unlocked(state, || {
-                let (rules, facts) = (&policy.rules, text.facts(&client, progress));
+        let mut is_changed = false;
+        for index in 0..query.routings.len() {
+            let Some(query) = status.open_query() else {
+                break;
+            };
+            let routing = &mut query.routings[index];
+            let statement = query.statements[routing.statement].clone();
+            let facts = statement.facts(&client, routing.asked, progress);
+            let route = routing.route.clone();
+            let mut fired = routing.firings(policy.paused).clone();
+            let verdicts = MutexGuard::unlocked(status, || {
                 [
-                    rules.catch_up(phase, &facts, &route, time, memo, &mut fired),
-                    rules.judge(stage, &facts, &route, || time, memo, &mut fired),
+                    policy
+                        .rules
+                        .catch_up(phase, &facts, &route, time, memo, &mut fired),
+                    policy
+                        .rules
+                        .judge(stage, &facts, &route, || time, memo, &mut fired),
                 ]
             });
-            // What was decided about a waiter does not hold for a statement that has started.
-            let is_same = |live: &mut Live| live.started == started && live.stop.is_none();
-            if !state.still(serial).is_some_and(is_same) {
+            // What was decided about a waiter does not hold for a query that has started.
+            let is_same =
+                (status.lifecycle.serial(), status.lifecycle.started()) == (serial, started);
+            let Some(query) = status.open_query().filter(|_| is_same) else {
                 break;
-            }
-            let part = &mut state.parts[index];
-            *part.memory(policy.paused) = fired;
+            };
+            let routing = &mut query.routings[index];
+            *routing.firings(policy.paused) = fired;
+            let about = About {
+                session_id: entry.thread.id,
+                client: &client,
+                pattern: &statement.pattern,
+                route: Some(&route),
+            };
             for verdict in verdicts.into_iter().filter(|it| !it.fired.is_empty()) {
-                self.journal
-                    .fired(now, &verdict, &client, part, policy.paused);
+                self.journal.fired(now, &verdict, about, policy.paused);
                 if policy.paused {
                     continue;
                 }
-                if let Err(refusal) = part.heed(verdict, &client, &policy.tree) {
-                    return self.stop(
-                        seat,
-                        state,
-                        Stop {
-                            refusal,
-                            part: index,
-                        },
-                    );
+                if let Err(refusal) = routing.apply_verdict(verdict, &facts, &policy.tree) {
+                    return self.canceller.stop_for(entry, status, &refusal, index);
                 }
-                changed = true;
+                is_changed = true;
             }
         }
-        if changed {
-            let terms = Terms::of(&state.parts);
-            if let Some(live) = state.still(serial) {
-                self.renegotiate(live, terms, Instant::now());
-            }
+        if is_changed {
+            status.update_limits(&self.queues, Instant::now());
         }
-    }
-
-    /// Tells the scheduler what has changed for a statement that it already knows.
-    pub(super) fn renegotiate(&self, live: &mut Live, terms: Terms, now: Instant) {
-        if let Some(ticket) = live.ticket {
-            self.slots.change(|scheduler, woken| {
-                if terms.priority != live.terms.priority {
-                    scheduler.reprioritize(ticket, terms.priority);
-                }
-                if let Some(limit) = terms
-                    .queue_timeout
-                    .filter(|_| terms.queue_timeout != live.terms.queue_timeout)
-                {
-                    scheduler.limit_wait(ticket, limit);
-                }
-                if let Some(route) = terms
-                    .route
-                    .as_ref()
-                    .filter(|_| terms.route != live.terms.route)
-                {
-                    scheduler.resubmit(now, ticket, route, woken);
-                }
-            });
-        }
-        live.terms = terms;
     }
 }

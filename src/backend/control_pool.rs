@@ -34,7 +34,7 @@ pub(super) struct ControlPool {
     pub spare: Place,
     /// Until the server has granted a second connection, samples go over the one that cancels.
     shares: AtomicBool,
-    last_incarnation: ArcSwapOption<Incarnation>,
+    pub last_incarnation: ArcSwapOption<Incarnation>,
     last_grants: ArcSwapOption<Vec<String>>,
 }
 

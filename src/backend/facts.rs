@@ -1,12 +1,10 @@
 //! What the proxy needs to know of the server.
 
-use std::borrow::Cow;
-use std::time::Duration;
-
 use super::connection::{ServerConnection, number};
 use super::error::Error;
 use super::grants::Grants;
 use crate::sql::Flavor;
+use std::borrow::Cow;
 
 /// The server's global settings, as last read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,8 +12,6 @@ pub struct ServerFacts {
     pub flavor: Flavor,
     pub version: String,
     pub max_allowed_packet: usize,
-    /// Or `interactive_timeout`, which the mysql CLI gets in its place, if that is shorter.
-    pub wait_timeout: Duration,
     pub sql_mode: String,
     /// Whether the names of databases and tables are compared without regard to case.
     pub lower_case_table_names: bool,
@@ -30,14 +26,12 @@ impl ServerFacts {
         grants: Grants,
     ) -> Result<Self, Error> {
         let sql = "SELECT @@version, @@global.max_allowed_packet, \
-                   LEAST(@@global.wait_timeout, @@global.interactive_timeout), \
                    @@global.sql_mode, @@lower_case_table_names, CURRENT_USER()";
-        let [version, packet, wait, sql_mode, lower_case, account] = connection.row(sql).await?;
+        let [version, packet, sql_mode, lower_case, account] = connection.row(sql).await?;
         Ok(Self {
             flavor: connection.flavor(),
             version,
             max_allowed_packet: number(&packet)? as usize,
-            wait_timeout: Duration::from_secs(number(&wait)?),
             sql_mode,
             lower_case_table_names: number(&lower_case)? != 0,
             account,

@@ -25,6 +25,8 @@ pub struct Grants {
     pub missing: Vec<MissingGrant>,
     /// On MySQL, the statement without which root's statements cannot be cancelled.
     pub for_system_users: Option<String>,
+    /// Whether the process list shows other accounts' threads.
+    pub sees_all_threads: bool,
 }
 
 /// What the server says of a control connection.
@@ -104,6 +106,7 @@ impl Grants {
             !mariadb && major >= 8 && !has("SYSTEM_USER") && !evidence.cancels_by_procedure;
         Self {
             missing,
+            sees_all_threads: has("PROCESS"),
             for_system_users: shielded.then(|| grant("SYSTEM_USER", "*.*")),
         }
     }

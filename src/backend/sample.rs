@@ -35,12 +35,14 @@ pub enum Activity {
     LockWait,
     Sleeping,
     WaitingForClient,
+    /// It has no statement, though its last reply may still be on its way to the client.
+    Idle,
 }
 
 impl Activity {
     fn of(command: &str, state: &str) -> Self {
         match state {
-            _ if command == "Sleep" => Self::WaitingForClient,
+            _ if command == "Sleep" => Self::Idle,
             "User sleep" => Self::Sleeping,
             "Sending to client"
             | "Receiving from client"
@@ -88,7 +90,7 @@ impl Sampler {
         })
     }
 
-    /// Connections that have gone, or that the account may not see, are left out; idle ones may be.
+    /// Connections that have gone, or that the account may not see, are left out.
     pub async fn sample(
         &mut self,
         connection: &mut ServerConnection,
@@ -143,14 +145,14 @@ impl Sampler {
     }
 }
 
-/// Every connection that is not idle, without its memory. MySQL's table of the same name will not
+/// Every connection, without its memory. MySQL's table of the same name will not
 /// do: it cannot be read while any statement holds a four-byte character.
 async fn process_list(
     connection: &mut ServerConnection,
 ) -> Result<impl Iterator<Item = Sample>, Error> {
     let rows = connection.query("SHOW PROCESSLIST").await??;
     Ok(rows.into_iter().filter_map(|row| {
-        let (command, state) = (row.get(4).filter(|it| *it != "Sleep")?, row.get(6)?);
+        let (command, state) = (row.get(4)?, row.get(6)?);
         Some(Sample {
             id: row.first()?.parse().ok()?,
             memory: None,

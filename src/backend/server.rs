@@ -163,6 +163,16 @@ impl Backend {
         .await
     }
 
+    /// Whether a sample would show this thread, if it is there.
+    pub fn would_show(&self, thread: ServerThread) -> bool {
+        let incarnation = self.pool.last_incarnation.load();
+        self.facts()
+            .is_some_and(|facts| facts.grants.sees_all_threads)
+            && incarnation
+                .as_ref()
+                .is_some_and(|it| it.has_session(thread.opened, Instant::now()))
+    }
+
     /// Whether each `(database, table)` is known to be a base table and no view. It takes at most
     /// 300 ms, and is false on any doubt.
     pub async fn are_base_tables(&self, tables: &[(impl AsRef<str>, impl AsRef<str>)]) -> bool {

@@ -47,10 +47,12 @@ impl PacketStream {
     /// Waits for more bytes. Safe to cancel. With a full buffer it waits for ever, which is the
     /// back-pressure on a peer that pipelines.
     pub fn fill(&mut self) -> impl Future<Output = Result<(), Fault>> {
-        poll_fn(|cx| {
-            let read = ready!(self.buffer.poll_fill(cx, &mut self.stream));
-            Poll::Ready(progress(self.party, read).map(drop))
-        })
+        poll_fn(|cx| self.poll_fill(cx))
+    }
+
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        let read = ready!(self.buffer.poll_fill(cx, &mut self.stream));
+        Poll::Ready(progress(self.party, read).map(drop))
     }
 
     /// Waits for the next bytes of something that the peer has begun to send.
@@ -149,7 +151,12 @@ impl PacketStream {
         }
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<Result<(), Fault>> {
+    /// Takes what it has sent off `bytes`, and puts no limit on a stall.
+    pub fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: &mut &[u8],
+    ) -> Poll<Result<(), Fault>> {
         while !bytes.is_empty() {
             let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
             *bytes = &bytes[progress(self.party, written)?..];

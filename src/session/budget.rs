@@ -1,13 +1,16 @@
-//! A quantity that all sessions draw on, and that comes back when its holder is dropped.
+//! Quantities that all sessions draw on, and that come back when their holder is dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Session;
-use super::request::SMALL;
-use crate::admission::Refusal;
+/// A request up to this size passes even when the budget for statement bytes is spent.
+pub const SMALL: usize = 64 << 10;
+/// What all reused buffers may take together, and one of them.
+const REUSED_BYTES: usize = 16 << 20;
+const LARGEST_REUSED: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Budget(Arc<AtomicUsize>);
@@ -17,20 +20,23 @@ pub struct Share {
     amount: usize,
 }
 
-/// A packet of tiny statements takes a hundred times its size to read, and that can be counted
-/// only afterwards. So only a few large packets are read at once.
-pub struct Turns(Arc<Semaphore>);
+/// A packet of tiny statements takes a hundred times its size to parse, and that can be counted
+/// only afterwards. So only a few large packets are parsed at once.
+pub struct ParseTurns(Semaphore);
 
-impl Default for Turns {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(4)))
-    }
+/// Buffers for large requests. Fresh pages cost more than the bytes that are read into them.
+#[derive(Default)]
+pub struct BufferPool {
+    free: Mutex<Vec<(Vec<u8>, Share)>>,
+    /// Counts a reused buffer also while it is lent.
+    budget: Budget,
 }
 
-impl Turns {
-    pub async fn take(&self) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.0).acquire_owned().await.ok()
-    }
+/// Goes back to its pool when dropped, if there is room.
+pub struct PooledBuffer {
+    pub bytes: Vec<u8>,
+    share: Option<Share>,
+    pool: Arc<BufferPool>,
 }
 
 impl Budget {
@@ -59,6 +65,11 @@ impl Share {
         }
         granted
     }
+
+    /// The same for statement bytes, of which a [`SMALL`] amount counts as none.
+    pub fn hold(&mut self, bytes: usize, limit: usize) -> bool {
+        self.resize(if bytes > SMALL { bytes } else { 0 }, limit)
+    }
 }
 
 impl Drop for Share {
@@ -67,26 +78,50 @@ impl Drop for Share {
     }
 }
 
-/// What counts of so many statement bytes.
-pub fn counted(size: usize) -> usize {
-    if size > SMALL { size } else { 0 }
+impl Default for ParseTurns {
+    fn default() -> Self {
+        Self(Semaphore::new(4))
+    }
 }
 
-impl Session {
-    /// Counts what the session keeps of its prepared statements, and `in_hand` bytes more.
-    pub(super) fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
-        let weight = self.reader.weight() + self.statements.weight() + in_hand;
-        let limit = self.settings.limits.statement_bytes;
-        if self.held.resize(counted(weight), limit) {
-            return Ok(());
+impl ParseTurns {
+    pub async fn take_for(&self, sql: &[u8]) -> Option<SemaphorePermit<'_>> {
+        if sql.len() <= SMALL {
+            return None;
         }
-        Err(Refusal::OutOfStatementBytes { limit })
+        Box::pin(self.0.acquire()).await.ok()
     }
+}
 
-    pub(super) async fn turn_to_read(&mut self, sql: &[u8]) -> Option<OwnedSemaphorePermit> {
-        match sql.len() > SMALL {
-            true => Box::pin(self.shared.resources.bulk_reading.take()).await,
-            false => None,
+impl BufferPool {
+    /// An empty buffer, for a request of about `length` bytes.
+    pub fn take(self: &Arc<Self>, length: usize) -> PooledBuffer {
+        let reused = (length > SMALL).then(|| self.free.lock().pop()).flatten();
+        let (bytes, share) = reused.unzip();
+        PooledBuffer {
+            bytes: bytes.unwrap_or_default(),
+            share,
+            pool: Arc::clone(self),
+        }
+    }
+}
+
+impl Drop for PooledBuffer {
+    fn drop(&mut self) {
+        let size = self.bytes.capacity();
+        if size <= SMALL || size > LARGEST_REUSED {
+            return;
+        }
+        let mut share = self
+            .share
+            .take()
+            .unwrap_or_else(|| self.pool.budget.empty_share());
+        if share.resize(size, REUSED_BYTES) {
+            self.bytes.clear();
+            self.pool
+                .free
+                .lock()
+                .push((std::mem::take(&mut self.bytes), share));
         }
     }
 }

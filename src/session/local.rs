@@ -1,76 +1,93 @@
-//! The statements that the proxy answers itself: `wlm …` and `SET query_priority`.
+//! What the proxy answers itself: `wlm …`, `SET query_priority`, and its refusals.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use opensrv_mysql::ErrorKind;
 
-use super::Session;
+use super::connections::Connections;
 use super::login::Account;
-use crate::admission::without_stalling;
+use super::prepared::Body;
+use super::shared::Shared;
+use super::state::SessionState;
+use crate::admission::{ParsedStatement, Refusal};
 use crate::net::Fault;
-use crate::sql::Effect;
+use crate::offload::{step_aside, step_aside_for};
+use crate::sql::{Effect, Flavor};
 use crate::telemetry::Class;
 use crate::wire::answer::Encoding;
 use crate::wire::{Capabilities, StatementId, Status};
 use crate::wlm::{self, Caller};
 
-impl Session {
-    pub(super) async fn run_wlm(&mut self, text: &[u8], encoding: Encoding) -> Result<(), Fault> {
+/// The parts of a session that its own replies need.
+pub struct LocalReplies<'a> {
+    pub shared: &'a Shared,
+    pub connections: &'a mut Connections,
+    pub state: &'a mut SessionState,
+}
+
+pub fn sets_priority(statements: &[ParsedStatement]) -> bool {
+    statements
+        .iter()
+        .any(|it| matches!(it.effect, Effect::SetPriority(_)))
+}
+
+impl LocalReplies<'_> {
+    pub async fn run_wlm(mut self, text: Bytes, encoding: Encoding) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Wlm);
         let several = Capabilities::MULTI_STATEMENTS | Capabilities::MULTI_RESULTS;
-        let is_several = || wlm::holds_several(text, self.state.dialect);
-        if !self.connections.capabilities().intersects(several)
-            && without_stalling(text.len(), is_several)
-        {
-            let message = "wlm: not run: this connection takes one statement at a time";
-            return self
-                .connections
-                .send_error(ErrorKind::ER_PARSE_ERROR, message)
-                .await;
-        }
-        // The name typed at login proves nothing: an anonymous account accepts any.
-        if self.state.account.is_none() {
-            self.state.account = Account::ask(&mut self.connections.server)
-                .await?
-                .ok()
-                .map(|account| account.user);
-        }
-        let settings = Arc::clone(&self.shared.current.load().settings);
-        let caller = Caller {
-            client: Arc::clone(&self.state.client),
-            database: self.state.database.clone(),
-            dialect: self.state.dialect,
-            admin: self
-                .state
-                .account
-                .as_deref()
-                .is_some_and(|user| settings.is_admin(user)),
-        };
-        let results = self.shared.wlm.execute(&caller, text).await;
-
-        let mut answer = self.connections.answer();
-        tokio::task::block_in_place(|| {
-            for (index, result) in results.iter().enumerate() {
-                let mut status = self.state.status;
-                status.set(Status::MORE_RESULTS, index + 1 < results.len());
-                match result {
-                    Ok(table) => answer.result_set(table.columns, &table.rows, encoding, status),
-                    Err(error) => answer.error(error.code(), &error.to_string()),
-                }
+        if !self.connections.capabilities().intersects(several) {
+            step_aside_for(text.len()).await;
+            if wlm::holds_several(&text, self.state.dialect) {
+                let message = "wlm: not run: this connection takes one statement at a time";
+                return self
+                    .connections
+                    .send_error(ErrorKind::ER_PARSE_ERROR, message)
+                    .await;
             }
-            drop(results);
-        });
+        }
+        let caller = self.caller().await?;
+        let results = self.shared.wlm.execute(&caller, &text).await;
+
+        step_aside().await;
+        let mut answer = self.connections.answer();
+        let count = results.len();
+        for (index, result) in results.into_iter().enumerate() {
+            let mut status = self.state.status;
+            status.set(Status::MORE_RESULTS, index + 1 < count);
+            match result {
+                Ok(table) => answer.result_set(table.columns, &table.rows, encoding, status),
+                Err(error) => answer.error(error.code(), &error.to_string()),
+            }
+        }
         self.connections.client.send(answer.bytes()).await
     }
 
+    async fn caller(&mut self) -> Result<Caller, Fault> {
+        let state = &mut *self.state;
+        // The name typed at login proves nothing: an anonymous account accepts any.
+        if state.account.is_none() {
+            let account = Account::ask(&mut self.connections.server).await?;
+            state.account = account.ok().map(|account| account.user);
+        }
+        let current = self.shared.current.load();
+        Ok(Caller {
+            client: Arc::clone(&state.client),
+            database: state.database.clone(),
+            dialect: state.dialect,
+            admin: state
+                .account
+                .as_deref()
+                .is_some_and(|user| current.settings.is_admin(user)),
+        })
+    }
+
     /// Answers the prepare of a statement of ours, and says whether it was accepted.
-    pub(super) async fn answer_prepare(
-        &mut self,
-        id: StatementId,
-        wlm: Option<&Bytes>,
-    ) -> Result<bool, Fault> {
-        let columns = wlm.map_or(Ok(&[][..]), |text| wlm::columns(text));
+    pub async fn answer_prepare(self, id: StatementId, body: &Body) -> Result<bool, Fault> {
+        let columns = match body {
+            Body::Wlm(text) => wlm::columns(text),
+            Body::Sql(_) | Body::Priority(_) => Ok(&[][..]),
+        };
         let mut answer = self.connections.answer();
         match &columns {
             Ok(columns) => answer.prepared(id, columns, self.state.status),
@@ -80,31 +97,22 @@ impl Session {
         Ok(columns.is_ok())
     }
 
-    pub(super) fn sets_priority(&self) -> bool {
-        self.subjects
-            .iter()
-            .any(|subject| matches!(subject.effect, Effect::SetPriority(_)))
-    }
-
-    pub(super) async fn set_priority(&mut self) -> Result<(), Fault> {
+    pub async fn set_priority(self, statements: Vec<ParsedStatement>) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Control);
-        let alone = self.subjects.iter().all(|subject| subject.ordinal == 0);
-        let effect = self
-            .subjects
+        let is_alone = statements.iter().all(|it| it.ordinal == 0);
+        let effect = statements
             .iter()
-            .map(|subject| &subject.effect)
-            .find(|effect| **effect != Effect::None);
-        match effect {
-            Some(Effect::SetPriority(Ok(priority))) if alone => {
+            .map(|it| &it.effect)
+            .find(|it| **it != Effect::None);
+        match effect.filter(|_| is_alone) {
+            Some(Effect::SetPriority(Ok(priority))) => {
                 self.state.priority = priority.unwrap_or_default();
                 self.send_ok().await
             }
-            Some(Effect::SetPriority(Err(bad))) if alone => {
+            Some(Effect::SetPriority(Err(bad))) => {
+                let message = format!("wlm: not run: {bad}");
                 self.connections
-                    .send_error(
-                        ErrorKind::ER_WRONG_ARGUMENTS,
-                        &format!("wlm: not run: {bad}"),
-                    )
+                    .send_error(ErrorKind::ER_WRONG_ARGUMENTS, &message)
                     .await
             }
             _ => {
@@ -117,9 +125,43 @@ impl Session {
         }
     }
 
-    pub(super) async fn send_ok(&mut self) -> Result<(), Fault> {
+    pub async fn send_ok(self) -> Result<(), Fault> {
         let mut answer = self.connections.answer();
         answer.ok(self.state.status);
         self.connections.client.send(answer.bytes()).await
+    }
+
+    pub async fn refuse(self, refusal: &Refusal) -> Result<(), Fault> {
+        self.connections
+            .send_error(refusal.code(), &refusal.not_run())
+            .await
+    }
+
+    /// For what never came to admission, which counts its own refusals.
+    pub async fn refuse_unjudged(self, refusal: &Refusal) -> Result<(), Fault> {
+        self.shared.telemetry.refused(refusal.label(), "");
+        self.refuse(refusal).await
+    }
+
+    pub async fn refuse_command(self, code: u8) -> Result<(), Fault> {
+        let message = format!("wlm: not run: unknown command {code:#04x}");
+        self.connections
+            .send_error(ErrorKind::ER_UNKNOWN_COM_ERROR, &message)
+            .await
+    }
+
+    /// In the server's own words, since drivers look for them.
+    pub async fn refuse_unknown(self, id: StatementId) -> Result<(), Fault> {
+        let function = match self.state.dialect.flavor() {
+            Flavor::MySql => "mysql_stmt_precheck",
+            Flavor::MariaDb => "mysqld_stmt_execute",
+        };
+        let message = format!(
+            "Unknown prepared statement handler ({}) given to {function}",
+            id.0
+        );
+        self.connections
+            .send_error(ErrorKind::ER_UNKNOWN_STMT_HANDLER, &message)
+            .await
     }
 }

@@ -1,212 +1,151 @@
-//! Binary prepared statements: the proxy remembers each one's text, to judge it at every execute.
+//! The binary prepared statements of one session. The proxy keeps each one's text, to judge it at
+//! every execute.
 
 use bytes::Bytes;
-use opensrv_mysql::ErrorKind;
+use foldhash::HashMap;
 
-use super::Session;
-use super::commands::PLAIN;
-use super::request::{Request, SMALL};
-use super::statement::Loaded;
-use super::statements::{Body, Unsent};
-use crate::admission::{Content, Refusal};
-use crate::net::Fault;
-use crate::sql::{Effect, Flavor};
-use crate::wire::answer::Encoding;
-use crate::wire::{Command, Ending, Execute, Shape, StatementId};
+use super::request::Request;
+use crate::admission::{PreparedSql, Refusal};
+use crate::wire::{Capabilities, Execute, StatementId, Types};
 
-impl Session {
-    pub(super) async fn prepare(&mut self, request: &Request, sql: &[u8]) -> Result<(), Fault> {
-        self.statements.last = None;
-        let turn = self.turn_to_read(sql).await;
-        let read = self.read_prepared(request.keep(sql));
-        drop(turn);
-        let (body, weight) = match read {
-            Ok(read) => read,
-            Err(refusal) => return self.refuse_unjudged(&refusal).await,
+/// The servers' ids stay below this, so those of the proxy's own statements start here.
+const FIRST_OWN_ID: u32 = 1 << 31;
+const MAX_OWN: u32 = 1024;
+
+#[derive(Default)]
+pub struct PreparedStatements {
+    known: HashMap<StatementId, PreparedStatement>,
+    /// What [`StatementId::LAST`] stands for; nothing after a prepare that failed.
+    pub last: Option<StatementId>,
+    /// Of the proxy's own statements. The server limits the others.
+    weight: usize,
+}
+
+pub struct PreparedStatement {
+    pub body: Body,
+    parameters: u16,
+    weight: usize,
+    /// The server holds chunks of a parameter.
+    pub has_long_data: bool,
+    /// A chunk was refused, so the next execute must be too.
+    pub spoiled: Option<Box<Refusal>>,
+    unsent: Option<UnsentTypes>,
+}
+
+pub enum Body {
+    Sql(PreparedSql),
+    /// `SET query_priority`, which the proxy answers.
+    Priority(PreparedSql),
+    Wlm(Bytes),
+}
+
+/// The parameter types of a refused execute. The driver takes the server to have them.
+enum UnsentTypes {
+    Kept(Types),
+    /// The packet was cut off before their end.
+    Lost,
+}
+
+fn is_own(id: StatementId) -> bool {
+    id.0 >= FIRST_OWN_ID
+}
+
+impl PreparedStatements {
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub fn resolve(&self, id: StatementId) -> StatementId {
+        self.last.filter(|_| id == StatementId::LAST).unwrap_or(id)
+    }
+
+    /// Whether the proxy, not the server, answers for this id.
+    pub fn is_own(&self, id: StatementId) -> bool {
+        is_own(self.resolve(id))
+    }
+
+    pub fn free_own_id(&self) -> Result<StatementId, Refusal> {
+        let mut ids = (FIRST_OWN_ID..FIRST_OWN_ID + MAX_OWN).map(StatementId);
+        let free = ids.find(|id| !self.known.contains_key(id));
+        free.ok_or(Refusal::TooManyPrepared { limit: MAX_OWN })
+    }
+
+    pub fn get(&mut self, id: StatementId) -> Option<&mut PreparedStatement> {
+        self.known.get_mut(&self.resolve(id))
+    }
+
+    pub fn insert(&mut self, id: StatementId, body: Body, parameters: u16, weight: usize) {
+        let weight = if is_own(id) { weight } else { 0 };
+        self.weight += weight;
+        let statement = PreparedStatement {
+            body,
+            parameters,
+            weight,
+            has_long_data: false,
+            spoiled: None,
+            unsent: None,
         };
-        let wlm = match &body {
-            Body::Wlm(text) => Some(text),
-            Body::Priority(_) => None,
-            Body::Sql(_) => {
-                if let Ending::Prepared { id, parameters } =
-                    self.pass(request, Shape::Prepared).await?
-                {
-                    self.remember(id, body, parameters, weight);
-                }
-                return Ok(());
+        self.known.insert(id, statement);
+    }
+
+    pub fn remove(&mut self, id: StatementId) {
+        let closed = self.known.remove(&self.resolve(id));
+        self.weight -= closed.map_or(0, |statement| statement.weight);
+    }
+}
+
+impl PreparedStatement {
+    /// The packet to forward in place of `execute`, if that will not do: without the types of a
+    /// refused execute the server would read the values by older ones, and store wrong values.
+    pub fn complete(
+        &self,
+        execute: &Request,
+        capabilities: Capabilities,
+    ) -> Result<Option<Request>, Box<Refusal>> {
+        if let Some(refusal) = &self.spoiled {
+            return Err(refusal.clone());
+        }
+        let Some(unsent) = &self.unsent else {
+            return Ok(None);
+        };
+        let amended = match (
+            unsent,
+            Execute::parse(execute.payload(), self.parameters, capabilities),
+        ) {
+            (_, Ok(parsed)) if parsed.has_types() => return Ok(None),
+            (UnsentTypes::Kept(types), Ok(parsed)) => {
+                execute.amended(parsed.length_with(types), |out| parsed.put_with(types, out))
             }
+            _ => None,
         };
-        let id = match self.statements.free_own_id() {
-            Ok(id) => id,
-            Err(refusal) => return self.refuse_unjudged(&refusal).await,
-        };
-        if self.answer_prepare(id, wlm).await? {
-            self.remember(id, body, 0, weight);
-        }
-        Ok(())
+        amended
+            .map(Some)
+            .ok_or_else(|| Box::new(Refusal::TypesLost))
     }
 
-    /// Also gives the bytes that it takes to keep.
-    fn read_prepared(&mut self, sql: Bytes) -> Result<(Body, usize), Refusal> {
-        let (patterns, state) = (self.shared.admission.patterns(), &self.state);
-        // A large text is counted with its request.
-        let text = if sql.len() < SMALL { sql.len() } else { 0 };
-        let (body, weight) =
-            match self
-                .reader
-                .prepare(patterns, sql.clone(), &state.database, state.dialect)
-            {
-                Err(Content::TooMany) => return Err(Refusal::TooManyStatements),
-                Err(_) => (Body::Wlm(sql), text),
-                Ok(prepared) => {
-                    let weight = text + prepared.weight();
-                    let is_ours = prepared
-                        .effects()
-                        .any(|effect| matches!(effect, Effect::SetPriority(_)));
-                    match is_ours {
-                        true => (Body::Priority(prepared), weight),
-                        false => (Body::Sql(prepared), weight),
-                    }
-                }
-            };
-        if weight > SMALL || !matches!(body, Body::Sql(_)) {
-            self.hold(weight)?;
-        }
-        Ok((body, weight))
+    /// An execute has reached the server.
+    pub fn note_executed(&mut self) {
+        self.has_long_data = false;
+        self.unsent = None;
     }
 
-    fn remember(&mut self, id: StatementId, body: Body, parameters: u16, weight: usize) {
-        self.statements.insert(id, body, parameters, weight);
-        self.statements.last = (self.state.dialect.flavor() == Flavor::MariaDb).then_some(id);
-    }
-
-    /// An id that the proxy does not know is refused, never forwarded: what the server would run
-    /// under it has met no rule.
-    pub(super) fn load_prepared(
-        &mut self,
-        request: &mut Request,
-        id: StatementId,
-        cursor: bool,
-    ) -> Loaded {
-        let Some(entry) = self.statements.get(id) else {
-            return Loaded::Unknown(id);
-        };
-        if let Some(refusal) = &entry.next.spoiled {
-            return Loaded::Refused(refusal.clone(), Some(id));
+    /// The types of a refused execute must reach the next one.
+    pub fn keep_types(&mut self, refused: &Request, capabilities: Capabilities) {
+        if self.parameters == 0 {
+            return;
         }
-        // Without this the server would read the values by older types, and store wrong ones.
-        if let Some(unsent) = &entry.next.unsent
-            && let execute = Execute::parse(
-                request.payload(),
-                entry.parameters,
-                self.connections.capabilities(),
-            )
-            && !execute.as_ref().is_ok_and(Execute::has_types)
+        match Execute::parse(refused.payload(), self.parameters, capabilities)
+            .and_then(Execute::types)
         {
-            let amended = match (unsent, execute) {
-                (Unsent::Kept(types), Ok(execute)) => request
-                    .amended(execute.length_with(types), |out| {
-                        execute.put_with(types, out)
-                    }),
-                _ => None,
-            };
-            match amended {
-                Some(amended) => *request = amended,
-                None => return Loaded::Refused(Box::new(Refusal::TypesLost), Some(id)),
-            }
-        }
-        match &mut entry.body {
-            Body::Wlm(text) => Loaded::Wlm(text.clone(), Encoding::Binary),
-            Body::Sql(prepared) | Body::Priority(prepared) => {
-                let patterns = self.shared.admission.patterns();
-                self.reader.recall(patterns, prepared, &mut self.subjects);
-                Loaded::Sql {
-                    shape: Shape::Results { cursor },
-                    prepared: Some(id),
-                }
-            }
+            Ok(Some(types)) => self.unsent = Some(UnsentTypes::Kept(types)),
+            Ok(None) => {}
+            Err(_) => self.unsent = Some(UnsentTypes::Lost),
         }
     }
 
-    /// In the server's own words, since drivers look for them.
-    pub(super) async fn refuse_unknown(&mut self, id: StatementId) -> Result<(), Fault> {
-        let function = match self.state.dialect.flavor() {
-            Flavor::MySql => "mysql_stmt_precheck",
-            Flavor::MariaDb => "mysqld_stmt_execute",
-        };
-        let message = format!(
-            "Unknown prepared statement handler ({}) given to {function}",
-            id.0
-        );
-        self.connections
-            .send_error(ErrorKind::ER_UNKNOWN_STMT_HANDLER, &message)
-            .await
-    }
-
-    pub(super) async fn long_data(
-        &mut self,
-        request: &Request,
-        id: StatementId,
-    ) -> Result<(), Fault> {
-        if self.statements.is_own(id) {
-            return Ok(());
-        }
-        if let Some(entry) = self.statements.get(id) {
-            entry.next.has_long_data = true;
-        }
-        self.forward(request).await
-    }
-
-    /// After a refused execute: its types must reach the next one, and its chunks must not.
-    pub(super) async fn withhold(
-        &mut self,
-        request: &Request,
-        id: StatementId,
-    ) -> Result<(), Fault> {
-        let Some(entry) = self.statements.get(id) else {
-            return Ok(());
-        };
-        if entry.parameters > 0 {
-            let execute = Execute::parse(
-                request.payload(),
-                entry.parameters,
-                self.connections.capabilities(),
-            );
-            match execute.and_then(Execute::types) {
-                Ok(Some(types)) => entry.next.unsent = Some(Unsent::Kept(types)),
-                Ok(None) => {}
-                Err(_) => entry.next.unsent = Some(Unsent::Lost),
-            }
-        }
-        if entry.next.forget_long_data() {
-            let reset = Command::reset_statement(self.statements.resolve(id));
-            let _ = self.connections.server.command(&reset).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn reset_statement(
-        &mut self,
-        request: &Request,
-        id: StatementId,
-    ) -> Result<(), Fault> {
-        let known = self.statements.get(id).map(|it| it.next.forget_long_data());
-        match (self.statements.is_own(id), known) {
-            (false, _) => self.pass(request, PLAIN).await.map(drop),
-            (true, Some(_)) => self.send_ok().await,
-            (true, None) => self.refuse_unknown(id).await,
-        }
-    }
-
-    pub(super) async fn close_statement(
-        &mut self,
-        request: &Request,
-        id: StatementId,
-    ) -> Result<(), Fault> {
-        self.statements.remove(id);
-        match self.statements.is_own(id) {
-            true => Ok(()),
-            false => self.forward(request).await,
-        }
+    /// Says whether the server had any.
+    pub fn forget_long_data(&mut self) -> bool {
+        self.spoiled = None;
+        std::mem::take(&mut self.has_long_data)
     }
 }

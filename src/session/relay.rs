@@ -1,155 +1,440 @@
 //! Forwards one request and relays its reply. Each buffer is stepped over and written whole; while
 //! the client is slow to take it, the server is not read.
 
-use std::time::Instant;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
-use super::Session;
+use tokio::time::sleep;
+
+use super::backlog::Backlog;
+use super::budget::Budget;
+use super::connections::Connections;
 use super::request::Request;
-use crate::admission::Mark;
+use crate::admission::{CancelReport, Directive, Mark, Permit, Refusal, Safety, Stopped};
+use crate::config::Limits;
 use crate::net::{Fault, Party};
 use crate::wire::frame::{self, HEAD, Head};
-use crate::wire::{Command, Ending, Finished, Reply, Shape, Step};
+use crate::wire::{Command, Ending, Finished, Reply, Shape, Status, Step};
 
 /// How much of an abandoned read's result is thrown away before the connection is closed instead.
 /// A server that is sending notices that at its next write.
 const MAX_DISCARDED: usize = 16 << 20;
+/// How often the query of a stalled client looks whether another has come to wait for its slot.
+const STALL_CHECK: Duration = Duration::from_millis(250);
 
-/// A reply that has come in full. Its last `length` bytes are still in the server's inbox.
-pub struct End {
-    pub ending: Ending,
-    pub length: usize,
-    /// Where among those the final packet starts.
-    pub last: Option<usize>,
-    /// Where each statement of a batch ended, but for the last that ran.
+pub struct Relay<'a> {
+    connections: &'a mut Connections,
+    limits: &'a Limits,
+    statement_bytes: &'a Budget,
+    shape: Shape,
+    reply: Reply,
+    /// The bytes of the reply that are no longer in the server's read buffer.
+    passed: usize,
+    /// Where each statement of a packet ended, but for the last that started.
     pub marks: Vec<Mark>,
+    /// What came with each result but the last, without repeats.
+    pub statuses: Vec<Status>,
+    /// The latest that admission has given.
+    directive: Option<Box<Directive>>,
+    backlog: Option<Box<Backlog>>,
 }
 
-impl Session {
-    /// Sends the request to the server, in the frames that it came in.
-    pub(super) async fn forward(&mut self, request: &Request) -> Result<(), Fault> {
-        let sent = match request.frame() {
-            Some(frame) => self.connections.server.stream.send(frame).await,
-            None => Box::pin(self.forward_frames(request)).await,
-        };
-        if let Err(fault) = sent {
-            // A server that stops reading has usually said why.
-            let _ = self.connections.server.stream.fill().await;
-            return Err(Box::pin(self.server_left(Err(fault))).await);
+/// A reply that has come in full. Its last `length` bytes are still in the server's read buffer.
+#[derive(Clone, Copy)]
+pub struct Tail {
+    pub ending: Ending,
+    length: usize,
+    /// Where among those the final packet starts.
+    last: Option<usize>,
+}
+
+/// Why a reply was not relayed to its end.
+pub enum Interruption {
+    Fault(Fault),
+    /// The client reads nothing, and another query waits for the slot.
+    Stalled,
+    CancelLost(Box<Stopped>),
+}
+
+impl From<Fault> for Interruption {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub fn cancel_lost(limits: &Limits) -> Fault {
+    let limit = limits.cancel_wait;
+    Party::Server.fault(format!(
+        "the server did not acknowledge a cancel in time (limits.cancel_wait={limit:?}), or has been replaced"
+    ))
+}
+
+/// Sends the request to the server, in the frames that it came in.
+pub async fn forward(connections: &mut Connections, request: &Request) -> Result<(), Fault> {
+    let server = &mut connections.server.stream;
+    let sent = match request.frame() {
+        Some(frame) => server.send(frame).await,
+        None => {
+            Box::pin(async {
+                for (head, body) in frame::split(request.payload(), request.sequence()) {
+                    server.send(&head.to_bytes()).await?;
+                    server.send(body).await?;
+                }
+                Ok(())
+            })
+            .await
         }
-        Ok(())
+    };
+    if let Err(fault) = sent {
+        // A server that stops reading has usually said why.
+        let _ = server.fill().await;
+        return Err(Box::pin(connections.pass_last_words(Err(fault))).await);
     }
+    Ok(())
+}
 
-    async fn forward_frames(&mut self, request: &Request) -> Result<(), Fault> {
-        for (head, body) in frame::split(request.payload(), request.sequence()) {
-            self.connections
-                .server
-                .stream
-                .send(&head.to_bytes())
-                .await?;
-            self.connections.server.stream.send(body).await?;
+impl<'a> Relay<'a> {
+    pub fn new(
+        connections: &'a mut Connections,
+        limits: &'a Limits,
+        statement_bytes: &'a Budget,
+        shape: Shape,
+    ) -> Self {
+        Self {
+            reply: Reply::new(shape, connections.capabilities()),
+            connections,
+            limits,
+            statement_bytes,
+            shape,
+            passed: 0,
+            marks: Vec::new(),
+            statuses: Vec::new(),
+            directive: None,
+            backlog: None,
         }
-        Ok(())
     }
 
-    /// The server has spoken unasked, which it does only to say why it is closing, or has closed.
-    pub(super) async fn server_left(&mut self, filled: Result<(), Fault>) -> Fault {
-        let _ = self
-            .connections
-            .client
-            .send(self.connections.server.stream.pending())
-            .await;
-        filled
-            .err()
-            .unwrap_or(Party::Server.fault("ended the session"))
+    /// The whole exchange, for a command that needs no admission.
+    pub async fn pass(mut self, request: &Request) -> Result<Ending, Fault> {
+        match self.exchange(request, None).await {
+            Ok(tail) => self.deliver(tail).await.map(|()| tail.ending),
+            Err(interruption) => Err(self.fault_of(interruption)),
+        }
     }
 
-    pub(super) async fn relay(&mut self, shape: Shape) -> Result<End, Fault> {
-        let mut reply = Reply::new(shape, self.connections.capabilities());
-        let mut marks = Vec::new();
-        let mut sent = 0;
-        self.listen().await?;
+    /// Forwards the request, and relays all of the reply but its tail.
+    pub async fn exchange(
+        &mut self,
+        request: &Request,
+        permit: Option<&Permit<'_>>,
+    ) -> Result<Tail, Interruption> {
+        forward(self.connections, request).await?;
+        poll_fn(|cx| self.poll_either(cx, permit)).await?;
         loop {
-            let mut length = 0;
-            let wants_file = loop {
-                let pending = &self.connections.server.stream.pending()[length..];
-                let (used, step) = reply.advance(pending).map_err(Party::Server.blame())?;
-                let start = length;
-                length += used;
-                self.gate.progress(reply.rows(), (sent + length) as u64);
-                match step {
-                    Step::More => break false,
-                    Step::ClientFile => break true,
-                    Step::Finished(result) => self.note_result(result, &mut marks),
-                    Step::Done { ending, last } => {
-                        return Ok(End {
-                            ending,
-                            length,
-                            last: last.map(|at| start + at),
-                            marks,
-                        });
-                    }
-                }
-            };
-            self.send_rest(length).await?;
-            sent += length;
-            if wants_file {
-                match Box::pin(self.forward_file()).await {
-                    Err(fault) if fault.party == Party::Server => {
-                        return Err(Box::pin(self.server_left(Err(fault))).await);
-                    }
-                    forwarded => forwarded?,
-                }
+            let (length, step) = self.step_over_buffer(permit)?;
+            if let Step::Done { ending, last } = step {
+                return Ok(Tail {
+                    ending,
+                    length,
+                    last,
+                });
+            }
+            self.pass_on(length, permit).await?;
+            if step == Step::ClientFile {
+                Box::pin(self.forward_file()).await?;
                 continue;
             }
-            self.listen().await?;
+            poll_fn(|cx| self.poll_either(cx, permit)).await?;
             // Before the stream has begun, the server would take an acknowledgement for a command.
-            if shape == Shape::Binlog && reply.rows() > 0 {
+            if self.shape == Shape::Binlog && self.reply.rows() > 0 {
                 Box::pin(self.forward_binlog_acks()).await?;
             }
         }
     }
 
-    /// The client is read too, to see it leave. What it pipelines waits in its inbox.
-    async fn listen(&mut self) -> Result<(), Fault> {
-        tokio::select! {
-            biased;
-            filled = self.connections.server.stream.fill() => filled,
-            filled = self.connections.client.fill() => filled,
+    /// Passes on the tail. The slot is free by now, so the client may take as long as it likes.
+    pub async fn deliver(&mut self, tail: Tail) -> Result<(), Fault> {
+        if self.backlog.is_some() {
+            return Box::pin(self.deliver_amended(tail, None)).await;
         }
-    }
-
-    /// Passes the client this much of the server's inbox.
-    pub(super) async fn send_rest(&mut self, length: usize) -> Result<(), Fault> {
-        self.connections
-            .client
-            .send(&self.connections.server.stream.pending()[..length])
-            .await?;
-        self.connections.server.stream.consume(length);
+        let Connections { client, server, .. } = &mut *self.connections;
+        let mut bytes = &server.stream.pending()[..tail.length];
+        poll_fn(|cx| client.poll_send(cx, &mut bytes)).await?;
+        server.stream.consume(tail.length);
         Ok(())
     }
 
-    fn note_result(&mut self, result: Finished, marks: &mut Vec<Mark>) {
-        self.state.see(Some(result.status));
-        let current = self
-            .subjects
-            .partition_point(|subject| subject.ordinal < marks.len());
-        let subject = self.subjects.get(current);
-        if subject.is_some_and(|subject| !(result.had_rows && subject.pattern.shape().is_routine)) {
-            marks.push(Mark {
+    /// The same, so that the reply ends in `report`.
+    pub async fn deliver_amended(
+        &mut self,
+        tail: Tail,
+        report: Option<&CancelReport>,
+    ) -> Result<(), Fault> {
+        let empty = || Box::new(Backlog::new(false, self.statement_bytes.empty_share()));
+        let mut backlog = self.backlog.take().unwrap_or_else(empty);
+        let capabilities = self.connections.capabilities();
+        let server = &mut self.connections.server.stream;
+        let rest = backlog.finish(
+            &server.pending()[..tail.length],
+            tail.last,
+            report,
+            capabilities,
+        );
+        server.consume(tail.length);
+        self.connections.client.send(rest).await
+    }
+
+    /// Ends an exchange that was interrupted. The slot is held until the server has stopped.
+    pub async fn abort(&mut self, interruption: Interruption, permit: &Permit<'_>) -> Fault {
+        let reason = match &interruption {
+            Interruption::Fault(fault) if fault.party == Party::Server => None,
+            Interruption::Fault(_) => Some(Refusal::ClientLeft),
+            Interruption::Stalled => Some(Refusal::ClientStalled {
+                limit: self.limits.client_stall,
+            }),
+            Interruption::CancelLost(stopped) => {
+                if self.passed == 0 {
+                    let CancelReport { code, message, .. } = CancelReport::given_up(stopped);
+                    let message = format!(
+                        "{message}; {}; closing the connection",
+                        cancel_lost(self.limits).cause
+                    );
+                    let _ = self.connections.send_error(code, &message).await;
+                }
+                Some(stopped.reason.clone())
+            }
+        };
+        if let Some(reason) = reason {
+            self.drain_after_disconnect(&reason, permit).await;
+        }
+        self.fault_of(interruption)
+    }
+
+    fn fault_of(&self, interruption: Interruption) -> Fault {
+        let limit = self.limits.client_stall;
+        match interruption {
+            Interruption::Fault(fault) => fault,
+            Interruption::Stalled => {
+                Party::Proxy.fault(Refusal::ClientStalled { limit }.to_string())
+            }
+            Interruption::CancelLost(_) => cancel_lost(self.limits),
+        }
+    }
+
+    /// The server shows that it has stopped by closing. A read is cancelled, and a write is left to
+    /// finish.
+    async fn drain_after_disconnect(&mut self, reason: &Refusal, permit: &Permit<'_>) {
+        self.connections.client.close();
+        self.backlog = None;
+        let mut allowance = if permit.abandon(reason).await {
+            MAX_DISCARDED
+        } else {
+            usize::MAX
+        };
+        self.connections.server.stream.hang_up().await;
+        while allowance > 0 {
+            let server = &mut self.connections.server.stream;
+            let length = server.pending().len();
+            allowance = allowance.saturating_sub(length);
+            server.consume(length);
+            if poll_fn(|cx| self.poll_server(cx, Some(permit)))
+                .await
+                .is_err()
+            {
+                break;
+            }
+        }
+    }
+
+    /// How much of the server's read buffer belongs to the reply, and what comes after that.
+    fn step_over_buffer(&mut self, permit: Option<&Permit>) -> Result<(usize, Step), Fault> {
+        let mut length = 0;
+        loop {
+            let pending = &self.connections.server.stream.pending()[length..];
+            let (used, step) = self.reply.advance(pending).map_err(Party::Server.blame())?;
+            let start = length;
+            length += used;
+            let step = match step {
+                Step::Finished(result) => {
+                    self.note_result(result, permit);
+                    continue;
+                }
+                Step::Done { ending, last } => Step::Done {
+                    ending,
+                    last: last.map(|at| start + at),
+                },
+                Step::More | Step::ClientFile => step,
+            };
+            if let Some(permit) = permit {
+                permit.progress(self.reply.rows(), (self.passed + length) as u64);
+            }
+            return Ok((length, step));
+        }
+    }
+
+    fn note_result(&mut self, result: Finished, permit: Option<&Permit>) {
+        if self.statuses.last() != Some(&result.status) {
+            self.statuses.push(result.status);
+        }
+        self.backlog
+            .iter_mut()
+            .for_each(|backlog| backlog.end_result());
+        if permit.is_some_and(|permit| permit.ends_statement(self.marks.len(), result.had_rows)) {
+            self.marks.push(Mark {
                 at: Instant::now(),
                 rows: result.rows,
             });
         }
     }
 
-    /// LOAD DATA LOCAL. If the client leaves, the closing empty packet is never sent, so the
-    /// server cannot take half a file for a whole one.
+    fn directive(&mut self, permit: Option<&Permit>) -> Option<&Directive> {
+        if let Some(news) = permit.and_then(Permit::directive) {
+            self.directive = Some(Box::new(news));
+        }
+        self.directive.as_deref()
+    }
+
+    fn poll_server(
+        &mut self,
+        cx: &mut Context,
+        permit: Option<&Permit>,
+    ) -> Poll<Result<(), Fault>> {
+        let filled = self.connections.server.stream.poll_fill(cx);
+        if filled.is_pending() && matches!(self.directive(permit), Some(Directive::ServerLost)) {
+            return Poll::Ready(Err(
+                Party::Server.fault("no longer has this session's statement, and sent no reply")
+            ));
+        }
+        filled
+    }
+
+    /// The client is read too, to see it leave. What it pipelines waits in its read buffer.
+    fn poll_either(
+        &mut self,
+        cx: &mut Context,
+        permit: Option<&Permit>,
+    ) -> Poll<Result<(), Interruption>> {
+        if let Poll::Ready(filled) = self.poll_server(cx, permit) {
+            return Poll::Ready(Ok(filled?));
+        }
+        if let Some(Directive::GiveUp(stopped)) = self.directive.as_deref() {
+            return Poll::Ready(Err(Interruption::CancelLost(Box::new(stopped.clone()))));
+        }
+        self.connections
+            .client
+            .poll_fill(cx)
+            .map_err(Interruption::Fault)
+    }
+
+    /// Gives the client this much of the server's read buffer.
+    async fn pass_on(
+        &mut self,
+        length: usize,
+        permit: Option<&Permit<'_>>,
+    ) -> Result<(), Interruption> {
+        let mut sent = 0;
+        let is_sent = self.backlog.is_none()
+            && poll_fn(|cx| Poll::Ready(self.poll_send(cx, &mut sent, length)))
+                .await?
+                .is_ready();
+        if !is_sent {
+            Box::pin(self.pass_on_slowly(sent, length, permit)).await?;
+        }
+        self.connections.server.stream.consume(length);
+        self.passed += length;
+        Ok(())
+    }
+
+    fn poll_send(
+        &mut self,
+        cx: &mut Context,
+        sent: &mut usize,
+        length: usize,
+    ) -> Poll<Result<(), Fault>> {
+        let Connections { client, server, .. } = &mut *self.connections;
+        let mut bytes = &server.stream.pending()[*sent..length];
+        let polled = client.poll_send(cx, &mut bytes);
+        *sent = length - bytes.len();
+        polled
+    }
+
+    /// A client may stall for as long as nobody waits for its slot, as it may on the server itself.
+    async fn pass_on_slowly(
+        &mut self,
+        mut sent: usize,
+        length: usize,
+        permit: Option<&Permit<'_>>,
+    ) -> Result<(), Interruption> {
+        let patience = self.limits.client_stall;
+        let mut stall = pin!(sleep(patience));
+        poll_fn(|cx| {
+            let before = sent;
+            if self.backlog.is_some() || self.poll_send(cx, &mut sent, length)?.is_ready() {
+                return Poll::Ready(Ok(()));
+            }
+            match self.directive(permit) {
+                Some(Directive::GiveUp(stopped)) => {
+                    return Poll::Ready(Err(Interruption::CancelLost(Box::new(stopped.clone()))));
+                }
+                Some(&Directive::Drain(safety)) => {
+                    let share = self.statement_bytes.empty_share();
+                    self.backlog = Some(Box::new(Backlog::new(safety == Safety::ReadOnly, share)));
+                    return Poll::Ready(Ok(()));
+                }
+                _ if sent > before => stall.set(sleep(patience)),
+                _ => {}
+            }
+            loop {
+                ready!(stall.as_mut().poll(cx));
+                if permit.is_some_and(Permit::is_awaited) {
+                    return Poll::Ready(Err(Interruption::Stalled));
+                }
+                stall.set(sleep(STALL_CHECK));
+            }
+        })
+        .await?;
+        let Some(backlog) = &mut self.backlog else {
+            return Ok(());
+        };
+        backlog.push(
+            &self.connections.server.stream.pending()[sent..length],
+            self.reply.rest_of_row(),
+        );
+        if !backlog.fits(self.limits.statement_bytes) {
+            self.flush_backlog().await?;
+        }
+        Ok(())
+    }
+
+    async fn flush_backlog(&mut self) -> Result<(), Fault> {
+        match &mut self.backlog {
+            Some(backlog) => self.connections.client.send(&backlog.take()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// LOAD DATA LOCAL.
     async fn forward_file(&mut self) -> Result<(), Fault> {
+        self.flush_backlog().await?;
+        match self.forward_file_packets().await {
+            Err(fault) if fault.party == Party::Server => {
+                Err(self.connections.pass_last_words(Err(fault)).await)
+            }
+            forwarded => forwarded,
+        }
+    }
+
+    /// If the client leaves, the closing empty packet is never sent, so the server cannot take half
+    /// a file for a whole one.
+    async fn forward_file_packets(&mut self) -> Result<(), Fault> {
         let (client, server) = (
             &mut self.connections.client,
             &mut self.connections.server.stream,
         );
-        let (mut skip, mut continued) = (0usize, false);
+        let mut skip = 0usize;
+        let mut continued = false;
         loop {
             let pending = client.pending();
             let mut ended = false;
@@ -175,36 +460,14 @@ impl Session {
     }
 
     async fn forward_binlog_acks(&mut self) -> Result<(), Fault> {
-        let client = &mut self.connections.client;
+        let Connections { client, server, .. } = &mut *self.connections;
         while let Some(head) = Head::parse(client.pending())
             && let Some(packet) = client.pending().get(..HEAD + head.length)
             && Command::is_binlog_ack(&packet[HEAD..])
         {
-            self.connections.server.stream.send(packet).await?;
+            server.stream.send(packet).await?;
             client.consume(HEAD + head.length);
         }
         Ok(())
-    }
-
-    /// The client has gone while its statement runs. The slot is held until the server has
-    /// stopped, which it shows by closing: a read is cancelled, and a write is left to finish.
-    pub(super) async fn outlast(&mut self) {
-        self.connections.client.close();
-        let mut allowance = if self.gate.abandon() {
-            MAX_DISCARDED
-        } else {
-            usize::MAX
-        };
-        let server = &mut self.connections.server.stream;
-        server.hang_up().await;
-        while allowance > 0 {
-            let length = server.pending().len();
-            allowance = allowance.saturating_sub(length);
-            server.consume(length);
-            if server.fill().await.is_err() {
-                break;
-            }
-        }
-        self.gate.give_back_slot();
     }
 }

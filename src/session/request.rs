@@ -1,17 +1,15 @@
 //! Reads a client's next command whole, within the limits on its size.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
-use super::Session;
-use super::budget::counted;
+use super::budget::{PooledBuffer, SMALL, Share};
+use super::shared::Shared;
 use crate::admission::Refusal;
-use crate::net::Fault;
+use crate::net::{Fault, PacketStream};
 use crate::wire::frame::{self, HEAD, Head};
 
 /// A request up to this size reuses the session's own buffer.
 const REUSED: usize = 1024;
-/// A request up to this size passes even when the budget for statement bytes is spent.
-pub const SMALL: usize = 64 << 10;
 /// The highest `max_allowed_packet` that a server takes.
 const LARGEST: usize = 1 << 30;
 
@@ -22,15 +20,38 @@ pub struct Request {
     pub refusal: Option<Box<Refusal>>,
 }
 
-/// A large request stays counted for as long as anything holds its text.
-struct Counted<S> {
-    bytes: Vec<u8>,
-    _share: S,
+#[derive(Default)]
+pub struct RequestReader {
+    /// Holds each small request in turn, so that none allocates.
+    buffer: BytesMut,
 }
 
-impl<S> AsRef<[u8]> for Counted<S> {
+/// The limits on a large request.
+pub struct SizeLimits<'a> {
+    pub shared: &'a Shared,
+    pub statement_bytes: usize,
+    /// The server's `max_allowed_packet` when the session began.
+    pub packet_at_login: Option<usize>,
+}
+
+/// A large request stays counted for as long as anything holds its text.
+struct Counted {
+    buffer: PooledBuffer,
+    share: Share,
+}
+
+/// It holds the request that it was made from, and so that one's share.
+struct Amended(Vec<u8>, #[expect(dead_code)] Bytes);
+
+impl AsRef<[u8]> for Counted {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        &self.buffer.bytes
+    }
+}
+
+impl AsRef<[u8]> for Amended {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -46,9 +67,10 @@ impl Request {
 
     /// The same, to be kept for long: it does not pin the session's own buffer.
     pub fn keep(&self, part: &[u8]) -> Bytes {
-        match self.bytes.len() <= REUSED {
-            true => Bytes::copy_from_slice(part),
-            false => self.slice(part),
+        if self.bytes.len() <= REUSED {
+            Bytes::copy_from_slice(part)
+        } else {
+            self.slice(part)
         }
     }
 
@@ -66,16 +88,12 @@ impl Request {
         bytes.extend(head.to_bytes());
         put(&mut bytes);
         Some(Self {
-            // The old one stays, because it holds the share.
-            bytes: Bytes::from_owner(Counted {
-                bytes,
-                _share: self.bytes.clone(),
-            }),
+            bytes: Bytes::from_owner(Amended(bytes, self.bytes.clone())),
             refusal: None,
         })
     }
 
-    /// Of its first frame.
+    /// The sequence id of its first frame.
     pub fn sequence(&self) -> u8 {
         self.bytes[HEAD - 1]
     }
@@ -86,100 +104,86 @@ impl Request {
     }
 }
 
-impl Session {
-    /// `None` when the proxy is shutting down and the session has nothing open.
-    pub(super) async fn next_request(&mut self) -> Result<Option<Request>, Fault> {
-        let may_close = !self.state.has_work_open();
-        if may_close && self.gate.is_closing() {
-            return Ok(None);
-        }
-        if self.connections.client.pending().is_empty() {
-            tokio::select! {
-                biased;
-                filled = self.connections.client.fill() => filled?,
-                filled = self.connections.server.stream.fill() => return Err(Box::pin(self.server_left(filled)).await),
-                () = self.gate.closing(), if may_close => return Ok(None),
-            }
-        }
-
-        let client = &mut self.connections.client;
-        if let Some(head) = Head::parse(client.pending())
-            && head.length <= REUSED - HEAD
-            && let Some(whole) = client.pending().get(..HEAD + head.length)
-        {
-            self.request_buffer.extend_from_slice(whole);
-            client.consume(HEAD + head.length);
-            client.sequence = head.sequence.wrapping_add(1);
-            return Ok(Some(Request {
-                bytes: self.request_buffer.split().freeze(),
-                refusal: None,
-            }));
-        }
-        Box::pin(self.read_large()).await.map(Some)
+impl RequestReader {
+    /// The next request, if it is small and has come whole.
+    pub fn take_small(&mut self, client: &mut PacketStream) -> Option<Request> {
+        let head = Head::parse(client.pending()).filter(|head| head.length <= REUSED - HEAD)?;
+        self.buffer
+            .extend_from_slice(client.pending().get(..HEAD + head.length)?);
+        client.consume(HEAD + head.length);
+        client.sequence = head.sequence.wrapping_add(1);
+        Some(Request {
+            bytes: self.buffer.split().freeze(),
+            refusal: None,
+        })
     }
+}
 
-    async fn read_large(&mut self) -> Result<Request, Fault> {
-        let mut head = self.connections.client.read_head().await?;
-        let mut bytes = head.to_bytes().to_vec();
-        let mut share = self.shared.resources.statement_bytes.empty_share();
-        let limit = self.settings.limits.statement_bytes;
+impl SizeLimits<'_> {
+    /// Reads a request of any size. One that is past a limit is read to its end, and dropped.
+    pub async fn read(&self, client: &mut PacketStream) -> Result<Request, Fault> {
+        let mut head = client.read_head().await?;
+        let resources = &self.shared.resources;
+        let mut counted = Counted {
+            buffer: resources.buffers.take(head.length),
+            share: resources.statement_bytes.empty_share(),
+        };
+        let Counted {
+            buffer: PooledBuffer { bytes, .. },
+            share,
+        } = &mut counted;
+        bytes.extend(head.to_bytes());
+        let limit = self.statement_bytes;
         let mut refusal = None;
         let mut size = 0usize;
         loop {
             size = size.saturating_add(head.length);
             if refusal.is_none() && size > SMALL {
-                refusal = self.check_size(size).await.err();
+                refusal = self.check_packet(size).await.err();
             }
             // Room is taken as the bytes come, so that a mere claim of length holds none.
             let mut left = head.length;
             while left > 0 {
-                let arrived = bytes.len() + self.connections.client.pending().len();
+                let arrived = bytes.len() + client.pending().len();
                 let step = left.min(SMALL.max(4 * arrived));
-                if refusal.is_none() && !share.resize(counted(bytes.len() - HEAD + step), limit) {
+                if refusal.is_none() && !share.hold(bytes.len() - HEAD + step, limit) {
                     refusal = Some(Refusal::OutOfStatementBytes { limit });
                 }
-                let client = &mut self.connections.client;
                 if refusal.is_some() {
                     // Enough is kept to tell which command it was, and an execute's types.
                     bytes.truncate(SMALL);
                     bytes.shrink_to_fit();
                     share.resize(0, limit);
                     let kept = left.min(SMALL - bytes.len());
-                    client.read_into(&mut bytes, kept).await?;
+                    client.read_into(bytes, kept).await?;
                     client.discard(left - kept).await?;
                     break;
                 }
                 bytes.reserve_exact(step);
-                client.read_into(&mut bytes, step).await?;
+                client.read_into(bytes, step).await?;
                 left -= step;
             }
             if !head.is_continued() {
                 break;
             }
-            head = self.connections.client.read_head().await?;
+            head = client.read_head().await?;
         }
-        self.connections.client.sequence = head.sequence.wrapping_add(1);
-        let bytes = Bytes::from_owner(Counted {
-            bytes,
-            _share: share,
-        });
+        client.sequence = head.sequence.wrapping_add(1);
         Ok(Request {
-            bytes,
+            bytes: Bytes::from_owner(counted),
             refusal: refusal.map(Box::new),
         })
     }
 
-    async fn check_size(&mut self, size: usize) -> Result<(), Refusal> {
+    async fn check_packet(&self, size: usize) -> Result<(), Refusal> {
         if size > self.max_packet() {
             // It may have been raised a moment ago, as it often is before a restore.
             self.shared.backend.refresh().await;
-            if size > self.max_packet() {
-                return Err(Refusal::TooLarge {
-                    limit: self.max_packet(),
-                });
-            }
         }
-        Ok(())
+        let limit = self.max_packet();
+        (size <= limit)
+            .then_some(())
+            .ok_or(Refusal::TooLarge { limit })
     }
 
     /// The server fixes a session's limit at login. Not knowing which value it saw, take the higher.
@@ -189,11 +193,6 @@ impl Session {
             .backend
             .facts()
             .map(|facts| facts.max_allowed_packet);
-        let at_login = self
-            .state
-            .server
-            .as_ref()
-            .map(|facts| facts.max_allowed_packet);
-        now.max(at_login).unwrap_or(LARGEST)
+        now.max(self.packet_at_login).unwrap_or(LARGEST)
     }
 }

@@ -1,21 +1,19 @@
 //! What the proxy must know of the session's state on the server, followed from its traffic.
 
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::login::Origin;
+use crate::admission::{AdmitRequest, Aftermath, ParsedStatement, ReplyEnd};
 use crate::backend::ServerFacts;
-use crate::sql::{Change, Dialect, Effect, Flavor, ModeFlags, Priority, Shape, TableLock};
+use crate::sql::{Dialect, Effect, Flavor, ModeFlags, Priority, Shape, TableLock};
 use crate::wire::{Ending, Status};
 use crate::workload::Client;
 
-const DEFAULT_WAIT_TIMEOUT: Duration = Duration::from_secs(8 * 3600);
-/// Assumed after a SET whose value only the server knows.
-const UNKNOWN_WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server has rolled the whole transaction back.
 const DEADLOCK: u16 = 1213;
 
-pub struct State {
+pub struct SessionState {
     pub client: Arc<Client>,
     pub origin: Origin,
     /// The account's bare user name, once the server has been asked for it.
@@ -25,15 +23,21 @@ pub struct State {
     pub priority: Priority,
     /// The last that the server reported, amended after errors, which carry none.
     pub status: Status,
-    pub wait_timeout: Duration,
-    /// No later than the server's last packet.
-    pub last_reply: Instant,
+    /// No later than the last packet that the server has had or sent.
+    pub last_exchange: Instant,
     /// The server's settings when the session began or was last reset.
     pub server: Option<Arc<ServerFacts>>,
     pub login_collation: u16,
     server_collation: u16,
     locks: Locks,
     mode_flags: ModeFlags,
+}
+
+/// Where a client is.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub address: IpAddr,
+    pub is_this_host: bool,
 }
 
 #[derive(Default)]
@@ -46,7 +50,7 @@ struct Locks {
     global: bool,
 }
 
-impl State {
+impl SessionState {
     pub fn new(
         client: Arc<Client>,
         origin: Origin,
@@ -61,8 +65,7 @@ impl State {
             dialect,
             priority: Priority::default(),
             status: Status::AUTOCOMMIT,
-            wait_timeout: DEFAULT_WAIT_TIMEOUT,
-            last_reply: Instant::now(),
+            last_exchange: Instant::now(),
             server: None,
             login_collation: server_collation,
             server_collation,
@@ -79,9 +82,6 @@ impl State {
         self.status.remove(Status::IN_TRANSACTION);
         self.dialect
             .set_sql_mode(server.as_ref().map_or("", |server| &server.sql_mode));
-        self.wait_timeout = server
-            .as_ref()
-            .map_or(DEFAULT_WAIT_TIMEOUT, |server| server.wait_timeout);
         self.server = server;
     }
 
@@ -124,15 +124,52 @@ impl State {
         );
     }
 
+    pub fn admit_request(&self) -> AdmitRequest {
+        AdmitRequest {
+            priority: self.priority,
+            holds_locks: self.holds_locks(),
+            in_transaction: self.in_transaction(),
+            in_read_only_transaction: self.status.contains(Status::IN_READ_ONLY_TRANSACTION),
+        }
+    }
+
+    /// Takes in a query that the server has answered. `statuses` came with its results but the last.
+    pub fn follow_query(
+        &mut self,
+        statements: &[ParsedStatement],
+        statuses: &[Status],
+        end: &ReplyEnd,
+    ) -> Aftermath {
+        self.last_exchange = end.at;
+        for status in statuses {
+            self.see(Some(*status));
+        }
+        for statement in statements
+            .iter()
+            .take_while(|it| it.ordinal <= end.marks.len())
+        {
+            // A statement that failed may have taken locks all the same.
+            self.note_start(statement.shape());
+            if !matches!(statement.effect, Effect::None) && end.succeeded(statement.ordinal) {
+                self.follow(&statement.effect);
+            }
+        }
+        self.conclude(end.ending);
+        Aftermath {
+            holds_locks: self.holds_locks(),
+            in_transaction: self.in_transaction(),
+        }
+    }
+
     /// For each statement that was started.
-    pub fn note_start(&mut self, shape: &Shape) {
+    fn note_start(&mut self, shape: &Shape) {
         self.mode_flags.start(shape);
         self.locks.rows |= shape.takes_locks;
     }
 
     /// For each statement that succeeded. The in-transaction flag alone would not do: it stays
     /// set across BEGIN and COMMIT AND CHAIN.
-    pub fn follow(&mut self, effect: &Effect) {
+    fn follow(&mut self, effect: &Effect) {
         self.dialect.follow(effect);
         self.mode_flags.follow(effect);
         let locks = &mut self.locks;
@@ -150,14 +187,6 @@ impl State {
             Effect::LockTables(TableLock::Tables) => locks.tables = true,
             Effect::LockTables(TableLock::Global) => locks.global = true,
             Effect::UnlockTables => (locks.tables, locks.global) = (false, false),
-            Effect::Set(change) => match change.wait_timeout {
-                Change::Keep => {}
-                Change::To(seconds) => {
-                    self.wait_timeout =
-                        Duration::from_secs(seconds.max(1)).min(DEFAULT_WAIT_TIMEOUT);
-                }
-                Change::Unknown => self.wait_timeout = self.wait_timeout.min(UNKNOWN_WAIT_TIMEOUT),
-            },
             _ => {}
         }
     }

@@ -99,8 +99,6 @@ pub struct SessionChange {
     pub charset: Change<Charset>,
     pub ansi_quotes: Change<bool>,
     pub no_backslash_escapes: Change<bool>,
-    /// In seconds.
-    pub wait_timeout: Change<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -64,6 +64,12 @@ pub struct Counts {
     pub groups: BTreeMap<String, GroupCounts>,
 }
 
+/// Puts a session's id, user and address on the lines that are logged within it. It is made only
+/// when there is something to log: entered at each poll, it would cost a tenth of a statement.
+pub fn session_span(id: u32, user: &str, address: std::net::IpAddr) -> tracing::Span {
+    tracing::error_span!("session", id, user, %address)
+}
+
 impl Telemetry {
     /// A statement arrived.
     pub fn statement(&self, class: Class) {

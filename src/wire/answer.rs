@@ -39,7 +39,7 @@ impl Answer {
         &self.bytes
     }
 
-    fn packet(&mut self, payload: &[u8]) {
+    pub fn packet(&mut self, payload: &[u8]) {
         self.sequence = frame::put(&mut self.bytes, payload, self.sequence);
     }
 

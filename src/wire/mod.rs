@@ -18,7 +18,7 @@ pub use command::{Command, ControlCommand, StatementId};
 pub use cursor::{Cursor, Malformed};
 pub use greeting::Greeting;
 pub use login::{AuthStep, Login, Plugin};
-pub use outcome::{ServerError, ok_status};
+pub use outcome::{ServerError, ok_status, set_more_results};
 pub use parameters::{Execute, Types};
 pub use reply::{Ending, Finished, Reply, Shape, Step};
 

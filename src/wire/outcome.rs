@@ -11,6 +11,23 @@ pub fn ok_status(payload: &[u8]) -> Result<Status, Malformed> {
     cursor.u16().map(Status::from_bits_truncate)
 }
 
+/// Makes the OK or EOF packet that ends a reply say that another result follows.
+pub fn set_more_results(payload: &mut [u8]) {
+    let mut cursor = Cursor::new(payload, "OK packet");
+    let before_status = match cursor.rest() {
+        [0xFE, _, _, _, _] => cursor.bytes(3).map(drop),
+        _ => cursor
+            .u8()
+            .and(cursor.length())
+            .and(cursor.length())
+            .map(drop),
+    };
+    let at = cursor.position();
+    if let (Ok(()), Some(low)) = (before_status, payload.get_mut(at)) {
+        *low |= Status::MORE_RESULTS.bits() as u8;
+    }
+}
+
 pub(super) fn eof_status(payload: &[u8]) -> Result<Status, Malformed> {
     let mut cursor = Cursor::new(payload, "EOF packet");
     cursor.bytes(3)?;

@@ -117,6 +117,11 @@ impl Reply {
         self.rows
     }
 
+    /// Among rows: how many more bytes there are to the start of the next packet.
+    pub fn rest_of_row(&self) -> Option<usize> {
+        (self.expect == Expect::Rows && !self.continued).then_some(self.skip)
+    }
+
     /// Returns how many of `bytes` belong to the reply and may be forwarded. The caller presents
     /// the rest again, with whatever arrives next.
     pub fn advance(&mut self, bytes: &[u8]) -> Result<(usize, Step), Malformed> {

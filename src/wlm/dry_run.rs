@@ -8,7 +8,7 @@ use super::request::{Caller, Request};
 use super::services::Services;
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
-use crate::admission::{Explanation, LiveStatement, MAX_NAME, Refusal};
+use crate::admission::{Explanation, LiveQuery, MAX_NAME, Refusal};
 use crate::notation::excerpt;
 use crate::rules::{Backtest, Outcome, Predicate};
 use crate::sql::Class;
@@ -185,7 +185,7 @@ fn test_rule(services: &Services, request: &Request) -> Result<Vec<Row>, Error> 
     Ok(matches.chain(notes).collect())
 }
 
-fn facts_of(live: &LiveStatement) -> Option<Facts<'_>> {
+fn facts_of(live: &LiveQuery) -> Option<Facts<'_>> {
     Some(Facts {
         client: &live.client,
         pattern: live.pattern.as_deref()?,

@@ -5,7 +5,7 @@ use super::request::Request;
 use super::services::Services;
 use super::table::{Column, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional};
-use crate::admission::LiveStatement;
+use crate::admission::LiveQuery;
 use crate::backend::Activity;
 use crate::sql::mask_passwords;
 
@@ -47,7 +47,7 @@ const QUERY_COLUMNS: &[Column] = &[
     text("sql"),
 ];
 
-fn query_row(live: &LiveStatement) -> Row {
+fn query_row(live: &LiveQuery) -> Row {
     let pattern = live.pattern.as_deref();
     let waits_for = match (&live.waits_for, live.activity) {
         (Some(blocker), _) => Some(blocker.to_string()),

@@ -22,6 +22,16 @@ impl<T> Scheduler<T> {
         self.dispatch(out);
     }
 
+    /// Whether a statement waits for a limit that this running one helps to fill.
+    pub fn is_awaited(&self, ticket: Ticket) -> bool {
+        let is_full = |index: usize| {
+            let instance = &self.instances[index];
+            instance.queued > 0 && instance.limit_reached(self.now).is_some()
+        };
+        self.running(ticket)
+            .is_some_and(|(instance, _)| self.path(instance).any(is_full))
+    }
+
     /// A lock holder's next statement takes over the slot that the last one kept.
     pub fn reuse(&mut self, now: Instant, ticket: Ticket, route: &Route, out: &mut Woken<T>) {
         self.advance(now, out);

@@ -3,24 +3,16 @@
 //! The server sees the proxy's address and, over a socket, the proxy's OS user. Neither may open
 //! a door for a client.
 
-use std::net::IpAddr;
-
 use super::host;
 use crate::backend::ServerConnection;
 use crate::config::Settings;
 use crate::net::Fault;
+use crate::session::state::Origin;
 
 pub struct Account {
     /// Empty for an anonymous account.
     pub user: String,
     host: String,
-}
-
-/// Where a client is.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub address: IpAddr,
-    pub is_this_host: bool,
 }
 
 impl Account {

@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::backend::Authentication;
 use crate::config::Limits;
 use crate::net::{Fault, PacketStream, Party, Stream};
-use crate::session::{Reloadable, Shared};
+use crate::session::shared::{Reloadable, Shared};
 use crate::wire::answer::Answer;
 use crate::wire::{AuthStep, Capabilities, Greeting, Login, Plugin, ServerError};
 
@@ -183,15 +183,18 @@ impl Exchange<'_> {
         if answer == plugin.key_request() {
             let pem = key
                 .public_pem()
+                .await
                 .ok_or(Party::Proxy.fault("cannot make an RSA key"))?;
             answer = self.ask_client(&[&[1], pem.as_bytes()].concat()).await?;
         }
-        key.decrypt(&answer, self.server.nonce()).ok_or_else(|| {
-            Party::Client.fault(
+        key.decrypt(&answer, self.server.nonce())
+            .await
+            .ok_or_else(|| {
+                Party::Client.fault(
                 "the password was encrypted with a key that is not the proxy's; use TLS, or let \
                  the client fetch the key (--get-server-public-key)",
             )
-        })
+            })
     }
 }
 

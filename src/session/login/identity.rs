@@ -9,9 +9,9 @@ use super::exchange::Exchange;
 use crate::backend::Authentication;
 use crate::config::Settings;
 use crate::net::{Fault, Party};
-use crate::session::Session;
-use crate::session::request::Request;
-use crate::session::state::State;
+use crate::session::connections::Connections;
+use crate::session::shared::Shared;
+use crate::session::state::SessionState;
 use crate::wire::{Login, ok_status};
 use crate::workload::Client;
 
@@ -29,7 +29,7 @@ impl Exchange<'_> {
         verdict: &[u8],
         login: &Login<'_>,
         settings: &Settings,
-        state: &mut State,
+        state: &mut SessionState,
         before: Option<&Client>,
     ) -> Result<bool, Fault> {
         let accepted = verdict.first() == Some(&0x00);
@@ -60,7 +60,7 @@ fn describe(
     user: String,
     login: &Login<'_>,
     settings: &Settings,
-    state: &State,
+    state: &SessionState,
     before: Option<&Client>,
 ) -> Client {
     let source = login
@@ -84,37 +84,44 @@ fn describe(
     }
 }
 
-impl Session {
-    /// After a denial MySQL closes the connection and MariaDB keeps the old user. Both have
-    /// dropped the session's state by then.
-    pub(in crate::session) async fn change_user(&mut self, request: &Request) -> Result<(), Fault> {
-        let settings = Arc::clone(&self.shared.current.load().settings);
-        let limits = &settings.limits;
-        let login =
-            match Login::parse_change_user(request.payload(), self.connections.capabilities()) {
-                Ok(login) => login,
-                Err(malformed) => return self.refuse_malformed(malformed).await,
-            };
-        self.start_afresh();
-        self.state.account = None;
-        let before = Arc::clone(&self.state.client);
-
-        let mut exchange = Exchange {
-            shared: &self.shared,
-            limits,
-            client: &mut self.connections.client,
-            server: Authentication::change_user(&mut self.connections.server, limits.login_packet),
-        };
-        let change = async {
-            let verdict = exchange.change_user(&login).await?;
-            exchange
-                .conclude(&verdict, &login, &settings, &mut self.state, Some(&before))
+/// Says whether the server has dropped the session's state, which it does even on a denial. MySQL
+/// then closes the connection, and MariaDB keeps the old user.
+pub async fn change_user(
+    shared: &Shared,
+    connections: &mut Connections,
+    state: &mut SessionState,
+    payload: &[u8],
+) -> Result<bool, Fault> {
+    let settings = Arc::clone(&shared.current.load().settings);
+    let limits = &settings.limits;
+    let login = match Login::parse_change_user(payload, connections.capabilities()) {
+        Ok(login) => login,
+        Err(malformed) => {
+            return connections
+                .refuse_malformed(malformed)
                 .await
-        };
-        let outcome = timeout(limits.login_time, change).await;
-        match outcome.unwrap_or_else(|_| Err(exchange.timed_out())) {
-            Ok(_) => Ok(()),
-            Err(fault) => Err(exchange.abort(fault).await),
+                .map(|()| false);
         }
+    };
+    state.reset(shared.backend.facts());
+    state.account = None;
+    let before = Arc::clone(&state.client);
+
+    let mut exchange = Exchange {
+        shared,
+        limits,
+        client: &mut connections.client,
+        server: Authentication::change_user(&mut connections.server, limits.login_packet),
+    };
+    let change = async {
+        let verdict = exchange.change_user(&login).await?;
+        exchange
+            .conclude(&verdict, &login, &settings, state, Some(&before))
+            .await
+    };
+    let outcome = timeout(limits.login_time, change).await;
+    match outcome.unwrap_or_else(|_| Err(exchange.timed_out())) {
+        Ok(_) => Ok(true),
+        Err(fault) => Err(exchange.abort(fault).await),
     }
 }

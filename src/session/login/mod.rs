@@ -5,7 +5,6 @@ mod balancer;
 mod exchange;
 mod host;
 mod identity;
-mod password_key;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,14 +14,15 @@ use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
-pub use self::account::{Account, Origin};
-pub use self::password_key::PasswordKey;
+pub use self::account::Account;
+pub use self::identity::change_user;
 
 use self::exchange::{Exchange, FAREWELL, late};
 use super::budget::Share;
 use super::connections::Connections;
-use super::state::State;
-use super::{FileLimit, Session, Shared};
+use super::files::FileLimit;
+use super::shared::Shared;
+use super::state::{Origin, SessionState};
 use crate::backend::{Authentication, Dialled};
 use crate::config::{Limits, Settings};
 use crate::net::{Fault, PacketStream, Party, Stream};
@@ -35,13 +35,20 @@ use crate::workload::Client;
 /// first, so that the handshake can still be ended cleanly.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// Takes a connection through its login. `None` if the server turned it away. The share is the
-/// session's place among the connections.
+pub struct LoggedIn {
+    pub settings: Arc<Settings>,
+    pub connections: Connections,
+    pub state: SessionState,
+    /// The session's place among the connections.
+    pub place: Share,
+}
+
+/// Takes a connection through its login. `None` if the server turned it away.
 pub async fn open(
     shared: &Arc<Shared>,
     socket: TcpStream,
     peer: SocketAddr,
-) -> Result<Option<(Box<Session>, Share)>, Fault> {
+) -> Result<Option<LoggedIn>, Fault> {
     let current = shared.current.load_full();
     let settings = &current.settings;
     let limits = &settings.limits;
@@ -90,7 +97,7 @@ pub async fn open(
         address,
         is_this_host,
     };
-    let mut state = State::new(
+    let mut state = SessionState::new(
         Arc::new(Client::new("", address)),
         origin,
         Dialect::of_server(&greeting.version),
@@ -118,19 +125,12 @@ pub async fn open(
         Ok(false) => return Ok(None),
         Err(fault) => return Err(exchange.abort(fault).await),
     }
-    let session = Session {
-        shared: Arc::clone(shared),
+    Ok(Some(LoggedIn {
         settings: Arc::clone(settings),
-        gate: shared.admission.gate(server.thread()),
         connections: Connections { client, server },
         state,
-        request_buffer: Default::default(),
-        reader: Default::default(),
-        statements: Default::default(),
-        subjects: Vec::with_capacity(1),
-        held: shared.resources.statement_bytes.empty_share(),
-    };
-    Ok(Some((Box::new(session), place)))
+        place,
+    }))
 }
 
 fn take_places(shared: &Shared, limits: &Limits) -> Result<(Share, Share), Fault> {

@@ -32,10 +32,6 @@ pub fn effect(lexer: &mut Lexer) -> Effect {
                 b"character_set_client" => {
                     change.charset = known(whole(&mut value, word).map(|name| charset(&name)))
                 }
-                b"wait_timeout" => {
-                    change.wait_timeout =
-                        known(whole(&mut value, word).and_then(|text| number(&text)))
-                }
                 b"sql_mode" => (change.ansi_quotes, change.no_backslash_escapes) = sql_mode(&value),
                 QUERY_PRIORITY if is_first => {
                     if let Some(effect) = priority(value) {

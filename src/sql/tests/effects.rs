@@ -126,10 +126,4 @@ fn the_character_set_and_the_idle_timeout_are_followed() {
     }
     assert_eq!(after("set names utf8mb4", gbk), mysql());
     assert_eq!(after("set character_set_results = latin1", gbk), gbk);
-
-    let change = SessionChange {
-        wait_timeout: Change::To(5),
-        ..SessionChange::default()
-    };
-    assert_eq!(effect("set wait_timeout = 5"), Effect::Set(change));
 }

@@ -98,7 +98,6 @@ async fn a_client_that_stalls_in_the_middle_is_dropped_and_an_idle_one_is_not(db
     let mut idle = proxy.connect(&db.app).await;
     let stalled = [
         mid_command(&db, &proxy).await,
-        mid_result(&db, &proxy).await,
         mid_upload(&db, &proxy).await,
     ];
     for raw in &stalled {

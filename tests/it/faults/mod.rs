@@ -4,6 +4,7 @@
 mod clients;
 mod machine;
 mod server;
+mod slow_readers;
 
 use serde_json::json;
 

@@ -205,7 +205,41 @@ async fn a_full_server_turns_away_only_new_clients(flavor: Flavor) {
     .await;
 }
 
+async fn a_flow_that_a_balancer_drops_gives_its_slot_back(db: Db) {
+    create_tables(&db).await;
+    let tap = Tap::before(&db.server).await;
+    let proxy = with_slots(&db, 1).backend(&tap.url).start().await;
+
+    // Dropped while idle: the statement never arrives, and its client leaves.
+    let mut raw = proxy.raw(&db.app).await;
+    tap.drop_flow(raw.id());
+    eventually("the thread to end", async || {
+        !db.is_connected(raw.id()).await
+    })
+    .await;
+    raw.send_query("INSERT INTO runs VALUES ('lost')").await;
+    reach(&proxy, 1, 0).await;
+    drop(raw);
+    assert_recovered(&db, &proxy).await;
+
+    // Dropped while it runs, and its client stays.
+    let mut gate = db.gate().await;
+    let mut raw = sent(&db, &proxy, &gate.sql()).await;
+    gate.reached_by(1).await;
+    eventually("a sample", async || {
+        proxy.wlm("wlm list_query").await[0]
+            .get("waits_for")
+            .is_some()
+    })
+    .await;
+    tap.drop_flow(raw.id());
+    gate.open().await;
+    assert_cut_off(&mut raw).await;
+    assert_recovered(&db, &proxy).await;
+}
+
 on_each_server!(
+    a_flow_that_a_balancer_drops_gives_its_slot_back,
     a_killed_server_cuts_off_every_phase_and_its_restart_needs_no_help,
     a_server_that_stays_frozen_cuts_off_every_phase,
     a_short_freeze_ends_only_the_read_whose_time_ran_out,

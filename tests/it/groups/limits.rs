@@ -156,7 +156,62 @@ async fn a_waiter_outlives_the_servers_wait_timeout(db: Db) {
     assert_eq!(waiter.rows().await.value(), "0");
 }
 
+/// Each way to a short timeout is one that the proxy cannot see.
+async fn a_waiter_outlives_every_idle_timeout_and_finds_its_session_as_it_left_it(flavor: Flavor) {
+    let db = Db::private(
+        flavor,
+        &["--init-connect=SET wait_timeout = IF(USER() LIKE 'bi%', 1, 600)"],
+    )
+    .await;
+    db.run("CREATE TABLE t (a TINYINT); INSERT INTO t VALUES (1), (2), (3)")
+        .await;
+    let proxy = limited(&db, "").await;
+    proxy
+        .wlm("wlm add_group name=shut hard_concurrency_limit=0")
+        .await;
+    proxy.wlm("wlm add_rule name=r action=resubmit_resource_group attrs='{\"resubmit\":\"shut\"}' predicate='sql like %waits%'").await;
+    let timeouts = "SET wait_timeout = 600, idle_transaction_timeout = 1, idle_readonly_transaction_timeout = 1";
+    let mut cases = vec![
+        (vec!["UPDATE t SET a = a + 1"], "ROW_COUNT()", "3"),
+        (
+            vec!["SELECT SQL_CALC_FOUND_ROWS a FROM t LIMIT 1"],
+            "FOUND_ROWS()",
+            "3",
+        ),
+    ];
+    if flavor == Flavor::MariaDb {
+        cases.push((
+            vec![timeouts, "BEGIN", "SELECT * FROM t"],
+            "@@in_transaction",
+            "1",
+        ));
+    }
+    let mut waiters = Vec::new();
+    for (statements, function, value) in cases {
+        let mut bi = proxy.connect(&db.bi).await;
+        for sql in statements {
+            bi.run(sql).await;
+        }
+        waiters.push((
+            bi.start(&format!("SELECT {function} AS waits FROM t LIMIT 1")),
+            value,
+        ));
+    }
+    eventually("them to wait for three seconds", async || {
+        let queries = proxy.wlm("wlm list_query").await;
+        queries.len() == waiters.len() && queries.iter().all(|it| it.number("queued_ms") > 3000)
+    })
+    .await;
+    proxy
+        .wlm("wlm update_group name=shut hard_concurrency_limit=9")
+        .await;
+    for (waiter, value) in waiters {
+        assert_eq!(waiter.rows().await.value(), value);
+    }
+}
+
 on_each_server!(
+    a_waiter_outlives_every_idle_timeout_and_finds_its_session_as_it_left_it,
     a_second_report_waits_for_the_first_while_others_pass,
     two_hundred_clients_never_run_more_than_four,
     weights_of_one_to_three_share_the_server_so,

@@ -11,6 +11,7 @@ use crate::support::*;
 
 on_each_server!(
     sigterm_lets_work_finish_and_fails_what_waits,
+    a_shutdown_leaves_no_read_on_the_server,
     a_time_limit_holds_after_the_control_connection_is_lost
 );
 on_mariadb!(
@@ -71,6 +72,20 @@ async fn sigterm_lets_work_finish_and_fails_what_waits(db: Db) {
         .iter()
         .find(|row| row["pattern"].starts_with("INSERT"));
     assert_eq!(inserts.unwrap().number("count"), 2);
+}
+
+async fn a_shutdown_leaves_no_read_on_the_server(db: Db) {
+    let proxy = db.proxy().config("shutdown_grace = '100ms'").start().await;
+    let read = proxy
+        .connect(&db.bi)
+        .await
+        .start("SELECT BENCHMARK(1e11, SHA2('x', 256))");
+    let id = read.id;
+    eventually("it to run", async || db.running(id).await.is_some()).await;
+    proxy.signal("TERM");
+    proxy.exited().await.success();
+    assert_eq!(db.running(id).await, None);
+    assert!(read.error().await.message.contains("shutting down"));
 }
 
 async fn the_grace_period_or_a_second_signal_ends_the_wait(db: Db) {

@@ -70,7 +70,7 @@ async fn both_clis_show_a_refusal_and_go_on(db: Db) {
     let _holder = proxy.connect(&db.bi).await.start(&gate.sql());
     gate.reached_by(1).await;
     for flavor in Flavor::installed() {
-        let script = "SELECT 'forbidden';\nDO 1;\nSELECT 'went on';\n";
+        let script = "SELECT 'forbidden';\nDO SLEEP(0);\nSELECT 'went on';\n";
         let output =
             run_with_input(proxy.cli(flavor, &db.app).args(["--force", "-N"]), script).await;
         assert_eq!(output.stdout, "went on\n");

@@ -2,6 +2,7 @@
 //! happens to a statement and where it must not.
 
 mod actions;
+mod cancel_reports;
 mod cancelling;
 mod history;
 mod late;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 
 use super::Server;
 
@@ -15,6 +16,7 @@ use super::Server;
 pub struct Traffic {
     pub to_server: Vec<u8>,
     pub from_server: Vec<u8>,
+    dropped: Arc<Notify>,
 }
 
 impl Traffic {
@@ -49,6 +51,11 @@ impl Tap {
         tap
     }
 
+    /// Closes a connection toward the server, and tells the proxy nothing.
+    pub fn drop_flow(&self, id: u32) {
+        self.traffic(id).dropped.notify_one();
+    }
+
     /// The connection that the server greeted with this id.
     pub fn traffic(&self, id: u32) -> Traffic {
         let greeted_as = |traffic: &Traffic| {
@@ -63,27 +70,31 @@ impl Tap {
     }
 }
 
-async fn relay(proxy: TcpStream, server: SocketAddr, traffic: Arc<Mutex<Traffic>>) {
-    let Ok(server) = TcpStream::connect(server).await else {
+async fn relay(mut proxy: TcpStream, server: SocketAddr, traffic: Arc<Mutex<Traffic>>) {
+    let Ok(mut server) = TcpStream::connect(server).await else {
         return;
     };
-    let [(from_proxy, to_proxy), (from_server, to_server)] = [proxy, server].map(|socket| {
-        socket.set_nodelay(true).unwrap();
-        socket.into_split()
+    let [(from_proxy, to_proxy), (from_server, to_server)] =
+        [&mut proxy, &mut server].map(|socket| {
+            socket.set_nodelay(true).unwrap();
+            socket.split()
+        });
+    let dropped = traffic.lock().dropped.clone();
+    let up = copy(from_proxy, to_server, |bytes| {
+        traffic.lock().to_server.extend(bytes)
     });
-    tokio::join!(
-        copy(from_proxy, to_server, |bytes| traffic
-            .lock()
-            .to_server
-            .extend(bytes)),
-        copy(from_server, to_proxy, |bytes| traffic
-            .lock()
-            .from_server
-            .extend(bytes)),
-    );
+    let down = copy(from_server, to_proxy, |bytes| {
+        traffic.lock().from_server.extend(bytes)
+    });
+    tokio::select! {
+        _ = async { tokio::join!(up, down) } => return,
+        () = dropped.notified() => {}
+    }
+    drop(server);
+    std::future::pending().await
 }
 
-async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, record: impl Fn(&[u8])) {
+async fn copy(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, record: impl Fn(&[u8])) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
         record(&buffer[..length]);
@@ -91,4 +102,5 @@ async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, record: impl Fn(&
             break;
         }
     }
+    let _ = to.shutdown().await;
 }

@@ -21,14 +21,14 @@ const SPARES: usize = 8;
 const PAUSE: Duration = Duration::from_millis(50);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
-pub struct Door {
+pub struct Acceptor {
     listener: TcpListener,
     /// One is given up for a moment to answer a client that would otherwise hang in the backlog.
     spares: Vec<OwnedFd>,
     warned: Option<Instant>,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(listener: TcpListener) -> Self {
         Self {
             listener,

@@ -1,17 +1,18 @@
 //! The scheduler's driver: its one lock and its one timer.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::groups::{Scheduler, Tree, Why, Woken};
+use crate::groups::{Scheduler, Ticket, Tree, Why, Woken};
 
-/// Tells a waiter that it has a slot, or why it will get none.
-pub(super) type Waker = oneshot::Sender<Result<(), Why>>;
+/// Where a waiter hears that it has a slot, or why it will get none.
+pub(super) type Turn = oneshot::Receiver<Result<(), Why>>;
+type Waker = oneshot::Sender<Result<(), Why>>;
 
-pub(super) struct Slots {
+pub(super) struct Queues {
     inner: Mutex<Inner>,
     alarm_moved: Notify,
 }
@@ -22,7 +23,7 @@ struct Inner {
     alarm: Option<Instant>,
 }
 
-impl Slots {
+impl Queues {
     pub fn new(tree: Arc<Tree>) -> Self {
         let scheduler = Scheduler::new(tree, Instant::now(), fastrand::u64(..));
         Self {
@@ -61,6 +62,11 @@ impl Slots {
             let _ = waker.send(outcome.map(drop));
         }
         result
+    }
+
+    /// Gives back a slot or a place in a queue. `cpu` is what it has used since the last report.
+    pub fn release(&self, now: Instant, ticket: Ticket, cpu: Duration) {
+        self.change(|scheduler, woken| scheduler.leave(now, ticket, cpu, woken));
     }
 
     /// Runs for ever.

@@ -6,6 +6,7 @@ use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeySize, OAEP_SHA1_MGF1SHA1, OaepPrivateDecryptingKey, PrivateDecryptingKey};
 
 use crate::backend::password::mask;
+use crate::offload::step_aside;
 
 /// The key that plain clients get when the server, whose own connection is secure, would send none.
 /// Few proxies ever need it, so it is made on first use.
@@ -18,7 +19,7 @@ struct Pair {
 }
 
 impl PasswordKey {
-    fn pair(&self) -> Option<&Pair> {
+    async fn pair(&self) -> Option<&Pair> {
         let generate = || {
             let private = PrivateDecryptingKey::generate(KeySize::Rsa2048).ok()?;
             let der = private.public_key().as_der().ok()?;
@@ -29,17 +30,18 @@ impl PasswordKey {
                 public_pem,
             })
         };
-        let made = self.0.get();
-        made.unwrap_or_else(|| tokio::task::block_in_place(|| self.0.get_or_init(generate)))
-            .as_ref()
+        if self.0.get().is_none() {
+            step_aside().await;
+        }
+        self.0.get_or_init(generate).as_ref()
     }
 
-    pub fn public_pem(&self) -> Option<&str> {
-        self.pair().map(|pair| pair.public_pem.as_str())
+    pub async fn public_pem(&self) -> Option<&str> {
+        self.pair().await.map(|pair| pair.public_pem.as_str())
     }
 
-    pub fn decrypt(&self, sealed: &[u8], nonce: &[u8]) -> Option<Vec<u8>> {
-        let key = &self.pair()?.private;
+    pub async fn decrypt(&self, sealed: &[u8], nonce: &[u8]) -> Option<Vec<u8>> {
+        let key = &self.pair().await?.private;
         let mut room = vec![0; key.min_output_size()];
         Some(mask(
             key.decrypt(&OAEP_SHA1_MGF1SHA1, sealed, &mut room, None)

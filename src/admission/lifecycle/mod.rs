@@ -1,0 +1,460 @@
+//! The life of a session's queries, one at a time. A plain value that is told the time.
+//!
+//! ```text
+//!          arrive                grant               finish
+//! Idle ──────────────► Queued ──────────► Running ──────────► Idle
+//!   │                    │ stop            ▲  │ stop           ▲
+//!   │                    ▼                 │  ▼       finish   │
+//!   │                 Dequeued ─► Idle     │ Cancelling ───────┘
+//!   └──────────────────────────────────────┘
+//!          arrive, with room
+//! ```
+//!
+//! Each call returns what its driver must do. A slot that was given to it comes back exactly once,
+//! from [`Lifecycle::stop`], [`Lifecycle::finish`] or one of the calls on a held slot.
+
+#[cfg(test)]
+mod tests;
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::refusal::Refusal;
+
+/// A KILL that overtakes its statement on the way to the server has no effect, so it is repeated
+/// while the statement runs, less and less often.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// How long an idle lock holder keeps its slot.
+const HOLD_TIME: Duration = Duration::from_secs(1);
+/// How long the server must not have had a query before its reply is given up for lost.
+const MISSING_TIME: Duration = Duration::from_secs(1);
+
+/// `Slot` is a place in a queue, and then the slot that it leads to.
+pub struct Lifecycle<Slot> {
+    phase: Phase<Slot>,
+    serial: Serial,
+    /// When the query arrived; while idle, when the last one ended.
+    since: Instant,
+    /// The slot that a lock holder keeps between its queries, and since when.
+    held: Option<(Slot, Instant)>,
+    /// It belongs to the server connection, and can outlive the query that it is meant for.
+    kill: Kill,
+}
+
+/// Tells a query from the session's earlier and later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Serial(u64);
+
+enum Phase<Slot> {
+    Idle,
+    Queued(Slot),
+    /// Out of its queue, and its session has not yet heard why.
+    Dequeued(Box<Refusal>),
+    Running(Execution<Slot>),
+    Cancelling(Execution<Slot>, Box<Cancel>),
+}
+
+#[derive(Clone, Copy)]
+struct Execution<Slot> {
+    /// `None` for a query that needs none.
+    slot: Option<Slot>,
+    started: Instant,
+    has_client: bool,
+    thread: Sighting,
+}
+
+/// What samples have shown of the server's thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sighting {
+    NotYet,
+    Seen,
+    Missing { since: Instant, was_seen: bool },
+    Lost,
+}
+
+struct Cancel {
+    reason: Refusal,
+    /// `None` until the canceller has found out. No KILL is sent before.
+    safety: Option<Safety>,
+    first_kill: Option<Instant>,
+    pause: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kill {
+    None,
+    InFlight(Serial),
+    /// It may yet hit any later query, or none can reach this connection.
+    Lost,
+}
+
+/// What a query can have written when it is cut short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safety {
+    /// Nothing.
+    ReadOnly,
+    /// What its text shows. Those of its statements that look like reads are reads.
+    Writes,
+    /// Even a SELECT may have, through a function or a view.
+    HiddenWrites,
+}
+
+pub enum Arrival<Slot> {
+    Run(Option<Slot>),
+    Wait(Slot),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LiveState {
+    Queued,
+    Running,
+    /// The server is being asked to stop it.
+    Cancelling,
+    /// A lock holder between queries, which keeps its slot.
+    Holding,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stopping<Slot> {
+    /// Give this place back, and wake the session.
+    Dequeue(Slot),
+    /// Start a canceller for this query.
+    Cancel(Serial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KillOutcome {
+    Acknowledged,
+    /// It was not sent, or the server refused it.
+    Failed,
+    /// It was sent, and not answered.
+    Unacknowledged,
+    /// The control connections lead to another server than the session's.
+    OutOfReach,
+}
+
+/// What a sample shows of a running query's thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Working,
+    Idle,
+    Gone,
+}
+
+/// What the session must do about its running query.
+#[derive(Debug)]
+pub enum Directive {
+    Relay,
+    /// Read the reply to its end without waiting for the client.
+    Drain(Safety),
+    /// The cancel of this read is lost, so neither it nor the session can end well.
+    GiveUp(Stopped),
+    /// No more of the reply will come.
+    ServerLost,
+}
+
+/// A running query that the proxy set out to cancel.
+#[derive(Clone, Debug)]
+pub struct Stopped {
+    pub reason: Refusal,
+    pub safety: Safety,
+    /// When the first KILL was sent, if one was.
+    pub first_kill: Option<Instant>,
+}
+
+pub struct Finished<Slot> {
+    pub slot: Option<Slot>,
+    pub arrived: Instant,
+    /// `None` if it never ran.
+    pub started: Option<Instant>,
+    pub stopped: Option<Box<Stopped>>,
+}
+
+/// Whether the session may send the server its next command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clearance {
+    Clear,
+    /// Not until a KILL has been answered.
+    Wait,
+    Never,
+}
+
+impl LiveState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Cancelling => "cancelling",
+            Self::Holding => "holding",
+        }
+    }
+}
+
+impl<Slot> Execution<Slot> {
+    fn new(slot: Option<Slot>, started: Instant) -> Self {
+        Self {
+            slot,
+            started,
+            has_client: true,
+            thread: Sighting::NotYet,
+        }
+    }
+}
+
+impl Cancel {
+    fn stopped(&self) -> Option<Stopped> {
+        Some(Stopped {
+            reason: self.reason.clone(),
+            safety: self.safety?,
+            first_kill: self.first_kill,
+        })
+    }
+}
+
+impl<Slot: Copy> Lifecycle<Slot> {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            phase: Phase::Idle,
+            serial: Serial(0),
+            since: now,
+            held: None,
+            kill: Kill::None,
+        }
+    }
+
+    /// Only while idle.
+    pub fn arrive(&mut self, now: Instant, arrival: Arrival<Slot>) {
+        debug_assert!(matches!(self.phase, Phase::Idle));
+        self.serial.0 += 1;
+        self.since = now;
+        self.phase = match arrival {
+            Arrival::Run(slot) => Phase::Running(Execution::new(slot, now)),
+            Arrival::Wait(slot) => Phase::Queued(slot),
+        };
+    }
+
+    /// The scheduler has given the waiter its slot. A stop that came first stands.
+    pub fn grant(&mut self, now: Instant) {
+        if let Phase::Queued(slot) = self.phase {
+            self.phase = Phase::Running(Execution::new(Some(slot), now));
+        }
+    }
+
+    /// The query must not run, or not go on. The first stop stands.
+    pub fn stop(&mut self, reason: &Refusal) -> Option<Stopping<Slot>> {
+        match self.phase {
+            Phase::Queued(slot) => {
+                self.phase = Phase::Dequeued(Box::new(reason.clone()));
+                Some(Stopping::Dequeue(slot))
+            }
+            Phase::Running(execution) => {
+                let cancel = Cancel {
+                    reason: reason.clone(),
+                    safety: None,
+                    first_kill: None,
+                    pause: FIRST_RETRY,
+                };
+                self.phase = Phase::Cancelling(execution, Box::new(cancel));
+                Some(Stopping::Cancel(self.serial))
+            }
+            Phase::Idle | Phase::Dequeued(_) | Phase::Cancelling(..) => None,
+        }
+    }
+
+    /// Says whether the query is still there to be cancelled.
+    pub fn assess(&mut self, serial: Serial, safety: Safety) -> bool {
+        let cancel = self.cancel(serial);
+        cancel.map(|cancel| cancel.safety = Some(safety)).is_some()
+    }
+
+    /// Call it just before a KILL is sent. If it says no, the query has ended and none may be.
+    pub fn begin_kill(&mut self, now: Instant, serial: Serial) -> bool {
+        let Some(cancel) = self.cancel(serial) else {
+            return false;
+        };
+        cancel.first_kill.get_or_insert(now);
+        if self.kill == Kill::None {
+            self.kill = Kill::InFlight(serial);
+        }
+        true
+    }
+
+    /// Returns when to try again, if the query still runs.
+    pub fn end_kill(
+        &mut self,
+        now: Instant,
+        serial: Serial,
+        outcome: KillOutcome,
+    ) -> Option<Instant> {
+        let pause = self.cancel(serial).map(|cancel| {
+            let next = LAST_RETRY.min(cancel.pause * 2);
+            mem::replace(&mut cancel.pause, next)
+        });
+        // A pool would keep a session that no cancel can reach for ever, past every limit. The
+        // first try can be too early to tell, on a server that has just started.
+        let is_out_of_reach = outcome == KillOutcome::OutOfReach && pause > Some(FIRST_RETRY);
+        if outcome == KillOutcome::Unacknowledged || is_out_of_reach {
+            self.kill = Kill::Lost;
+        } else if self.kill == Kill::InFlight(serial) {
+            self.kill = Kill::None;
+        }
+        pause.map(|pause| now + pause)
+    }
+
+    pub fn lose_client(&mut self) {
+        if let Phase::Running(execution) | Phase::Cancelling(execution, _) = &mut self.phase {
+            execution.has_client = false;
+        }
+    }
+
+    /// Takes in a sample, and says whether the session must be woken.
+    ///
+    /// A thread that was never seen may only be hidden, as behind another proxy, so a client that
+    /// still waits for it is left to wait. One that is idle may have sent a reply that the client
+    /// is slow to take.
+    pub fn observe(&mut self, now: Instant, presence: Presence) -> bool {
+        let (execution, is_cancelling) = match &mut self.phase {
+            Phase::Running(execution) => (execution, false),
+            Phase::Cancelling(execution, _) => (execution, true),
+            _ => return false,
+        };
+        let is_missing = match presence {
+            Presence::Working => false,
+            Presence::Idle => !execution.has_client,
+            Presence::Gone => true,
+        };
+        execution.thread = match execution.thread {
+            Sighting::Lost => return false,
+            _ if !is_missing => Sighting::Seen,
+            Sighting::Missing { since, was_seen }
+                if now - since >= MISSING_TIME
+                    && (was_seen || is_cancelling || !execution.has_client) =>
+            {
+                Sighting::Lost
+            }
+            missing @ Sighting::Missing { .. } => missing,
+            before => Sighting::Missing {
+                since: now,
+                was_seen: before == Sighting::Seen,
+            },
+        };
+        execution.thread == Sighting::Lost
+    }
+
+    /// The server has stopped, or the query will never reach it.
+    pub fn finish(&mut self, now: Instant) -> Finished<Slot> {
+        let (slot, started) = (self.slot(), self.started());
+        let stopped = match mem::replace(&mut self.phase, Phase::Idle) {
+            Phase::Cancelling(_, cancel) => cancel.stopped().map(Box::new),
+            _ => None,
+        };
+        Finished {
+            slot,
+            arrived: mem::replace(&mut self.since, now),
+            started,
+            stopped,
+        }
+    }
+
+    /// Keeps the slot of the query that has just finished for the next one.
+    pub fn hold(&mut self, now: Instant, slot: Slot) {
+        debug_assert!(self.held.is_none());
+        self.held = Some((slot, now));
+    }
+
+    pub fn take_held(&mut self) -> Option<Slot> {
+        self.held.take().map(|(slot, _)| slot)
+    }
+
+    /// The held slot, once it has gone unused for too long.
+    pub fn expire_held(&mut self, now: Instant) -> Option<Slot> {
+        let expired = self.held.take_if(|(_, since)| now - *since >= HOLD_TIME);
+        expired.map(|(slot, _)| slot)
+    }
+
+    pub fn directive(&self) -> Directive {
+        let (execution, stopped) = match &self.phase {
+            Phase::Running(execution) => (execution, None),
+            Phase::Cancelling(execution, cancel) => (execution, cancel.stopped()),
+            _ => return Directive::Relay,
+        };
+        match stopped {
+            _ if execution.thread == Sighting::Lost => Directive::ServerLost,
+            // A write is waited for, since it may yet be reported as done.
+            Some(stopped) if self.kill == Kill::Lost && stopped.safety == Safety::ReadOnly => {
+                Directive::GiveUp(stopped)
+            }
+            Some(stopped) => Directive::Drain(stopped.safety),
+            None => Directive::Relay,
+        }
+    }
+
+    /// A KILL of ours must never hit the next query.
+    pub fn clearance(&self) -> Clearance {
+        match self.kill {
+            Kill::None => Clearance::Clear,
+            Kill::InFlight(_) => Clearance::Wait,
+            Kill::Lost => Clearance::Never,
+        }
+    }
+
+    /// Why the query has been taken out of its queue.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.phase {
+            Phase::Dequeued(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// `None` if there is nothing to watch.
+    pub fn state(&self) -> Option<LiveState> {
+        match self.phase {
+            Phase::Idle | Phase::Dequeued(_) => self.held.map(|_| LiveState::Holding),
+            Phase::Queued(_) => Some(LiveState::Queued),
+            Phase::Running(_) => Some(LiveState::Running),
+            Phase::Cancelling(..) => Some(LiveState::Cancelling),
+        }
+    }
+
+    /// Whether a query waits or runs that nobody has stopped.
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Queued(_) | Phase::Running(_))
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.phase, Phase::Queued(_))
+    }
+
+    pub fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    /// When the query arrived; while idle, when the last one ended.
+    pub fn since(&self) -> Instant {
+        self.since
+    }
+
+    pub fn started(&self) -> Option<Instant> {
+        match &self.phase {
+            Phase::Running(execution) | Phase::Cancelling(execution, _) => Some(execution.started),
+            _ => None,
+        }
+    }
+
+    /// The query's place in a queue, or its slot.
+    pub fn slot(&self) -> Option<Slot> {
+        match &self.phase {
+            Phase::Queued(slot) => Some(*slot),
+            Phase::Running(execution) | Phase::Cancelling(execution, _) => execution.slot,
+            Phase::Idle | Phase::Dequeued(_) => None,
+        }
+    }
+
+    fn cancel(&mut self, serial: Serial) -> Option<&mut Cancel> {
+        match &mut self.phase {
+            Phase::Cancelling(_, cancel) if self.serial == serial => Some(cancel),
+            _ => None,
+        }
+    }
+}

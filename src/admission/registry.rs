@@ -1,0 +1,184 @@
+//! Every logged-in session, with what it shares of its query for others to read and to act on.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Waker;
+use std::time::Instant;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+use super::lifecycle::Lifecycle;
+use super::meter::Meter;
+use super::query::{EffectiveLimits, Query};
+use super::queues::Queues;
+use crate::backend::ServerThread;
+use crate::groups::{Route, Ticket};
+use crate::workload::{Client, Progress};
+
+#[derive(Default)]
+pub(super) struct Registry {
+    /// By a number of our own: a restarted server gives out its thread ids again.
+    sessions: DashMap<u64, Arc<SessionEntry>>,
+    next_key: AtomicU64,
+    is_closing: AtomicBool,
+}
+
+pub(super) struct SessionEntry {
+    key: u64,
+    /// Its id is the client's too.
+    pub thread: ServerThread,
+    pub status: Mutex<SessionStatus>,
+    /// Whether `status` is worth a look; lets the drivers pass over idle sessions.
+    is_busy: AtomicBool,
+    /// Of the reply so far.
+    pub rows: AtomicU64,
+    pub bytes: AtomicU64,
+    /// A session is one task for life, so it need not register anew for each wait.
+    waker: Waker,
+    has_news: AtomicBool,
+}
+
+pub(super) struct SessionStatus {
+    pub client: Arc<Client>,
+    pub lifecycle: Lifecycle<Ticket>,
+    /// `None` while the session is idle.
+    pub query: Option<Box<Query>>,
+    pub meter: Meter,
+    /// The group of the slot that the lifecycle holds between queries.
+    pub held_route: Option<Route>,
+    pub in_transaction: bool,
+    pub in_read_only_transaction: bool,
+    /// The watchdog is judging its bulky query on another thread.
+    pub is_under_review: bool,
+}
+
+impl Registry {
+    pub fn add(
+        &self,
+        thread: ServerThread,
+        client: Arc<Client>,
+        waker: Waker,
+    ) -> Arc<SessionEntry> {
+        let entry = Arc::new(SessionEntry {
+            key: self.next_key.fetch_add(1, Relaxed),
+            thread,
+            status: Mutex::new(SessionStatus {
+                client,
+                lifecycle: Lifecycle::new(Instant::now()),
+                query: None,
+                meter: Meter::default(),
+                held_route: None,
+                in_transaction: false,
+                in_read_only_transaction: false,
+                is_under_review: false,
+            }),
+            is_busy: AtomicBool::new(false),
+            rows: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
+            waker,
+            has_news: AtomicBool::new(false),
+        });
+        self.sessions.insert(entry.key, Arc::clone(&entry));
+        entry
+    }
+
+    pub fn remove(&self, entry: &SessionEntry) {
+        self.sessions.remove(&entry.key);
+    }
+
+    pub fn len(&self) -> usize {
+        self.sessions.len()
+    }
+
+    /// The sessions with a query or a held slot. A copy, so that logins wait for nobody.
+    pub fn busy(&self) -> Vec<Arc<SessionEntry>> {
+        let busy = self.sessions.iter().filter(|it| it.is_busy.load(Relaxed));
+        busy.map(|it| Arc::clone(&it)).collect()
+    }
+
+    pub fn close(&self) {
+        self.is_closing.store(true, Release);
+        self.wake_all();
+    }
+
+    pub fn wake_all(&self) {
+        self.sessions.iter().for_each(|it| it.wake());
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Acquire)
+    }
+}
+
+impl SessionEntry {
+    /// After a change to the lifecycle, under its lock.
+    pub fn publish(&self, status: &SessionStatus) {
+        self.is_busy
+            .store(status.lifecycle.state().is_some(), Relaxed);
+    }
+
+    /// Has the session look at its lifecycle again.
+    pub fn wake(&self) {
+        self.has_news.store(true, Release);
+        self.waker.wake_by_ref();
+    }
+
+    /// Whether the session has been woken since it last asked.
+    pub fn take_news(&self) -> bool {
+        self.has_news.load(Relaxed) && self.has_news.swap(false, Acquire)
+    }
+
+    pub fn progress(&self, status: &SessionStatus, now: Instant) -> Progress {
+        let (arrived, started) = (status.lifecycle.since(), status.lifecycle.started());
+        let running = |counter: &AtomicU64| started.map(|_| counter.load(Relaxed));
+        Progress {
+            queued: Some(started.unwrap_or(now) - arrived),
+            executing: started.map(|started| now - started),
+            submitted: Some(now - arrived),
+            peak_memory: status.meter.peak_memory,
+            rows: running(&self.rows),
+            bytes: running(&self.bytes),
+        }
+    }
+}
+
+impl SessionStatus {
+    /// The query that waits or runs, unless it has been stopped.
+    pub fn open_query(&mut self) -> Option<&mut Query> {
+        self.query
+            .as_deref_mut()
+            .filter(|_| self.lifecycle.is_open())
+    }
+
+    /// After a change to the query's routings: tells the scheduler what is different.
+    pub fn update_limits(&mut self, queues: &Queues, now: Instant) {
+        let Some(query) = &mut self.query else { return };
+        let old = std::mem::replace(&mut query.limits, EffectiveLimits::of(&query.routings));
+        let new = &query.limits;
+        let priority = Some(new.priority).filter(|it| *it != old.priority);
+        let timeout = new
+            .queue_timeout
+            .filter(|it| Some(*it) != old.queue_timeout);
+        let route = new
+            .route
+            .as_ref()
+            .filter(|it| Some(*it) != old.route.as_ref());
+        let is_changed = priority.is_some() || timeout.is_some() || route.is_some();
+        let Some(ticket) = self.lifecycle.slot().filter(|_| is_changed) else {
+            return;
+        };
+        queues.change(|scheduler, woken| {
+            if let Some(priority) = priority {
+                scheduler.reprioritize(ticket, priority);
+            }
+            if let Some(timeout) = timeout {
+                scheduler.limit_wait(ticket, timeout);
+            }
+            if let Some(route) = route {
+                scheduler.resubmit(now, ticket, route, woken);
+            }
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! Samples what long queries use on the server, charges their groups, and breaks jams.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::lifecycle::{Presence, Serial};
+use super::queues::Queues;
+use super::registry::{Registry, SessionEntry};
+use crate::backend::{Activity, Backend, Sample};
+use crate::sql::Kind;
+use crate::ticker::ticker;
+
+/// How often queries are sampled, and how long one must have run to be.
+const PERIOD: Duration = Duration::from_millis(100);
+/// How long all that runs in a full group must have waited on locks before it counts as jammed.
+const JAM_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Sampler<'a> {
+    pub registry: &'a Registry,
+    pub queues: &'a Queues,
+    pub backend: &'a Backend,
+}
+
+impl Sampler<'_> {
+    pub async fn run(self) {
+        let mut ticks = ticker(PERIOD);
+        loop {
+            ticks.tick().await;
+            let due = self.long_runners(Instant::now());
+            if due.is_empty() {
+                continue;
+            }
+            let ids: Vec<_> = due.iter().map(|(entry, _)| entry.thread.id).collect();
+            let samples = self.backend.sample(&ids).await;
+            let is_answered = samples.is_ok();
+            let mut samples = samples.unwrap_or_else(|error| {
+                tracing::debug!(%error, "cannot sample statements");
+                Vec::new()
+            });
+            samples.sort_unstable_by_key(|sample| sample.id);
+            let now = Instant::now();
+            for (entry, serial) in &due {
+                let found = samples.binary_search_by_key(&entry.thread.id, |sample| sample.id);
+                let is_complete = is_answered && self.backend.would_show(entry.thread);
+                self.charge(
+                    entry,
+                    *serial,
+                    now,
+                    found.ok().map(|index| &samples[index]),
+                    is_complete,
+                );
+            }
+            self.break_jams(now);
+        }
+    }
+
+    fn long_runners(&self, now: Instant) -> Vec<(Arc<SessionEntry>, Serial)> {
+        let long = self.registry.busy().into_iter().filter_map(|entry| {
+            let status = entry.status.lock();
+            let serial =
+                (now - status.lifecycle.started()? >= PERIOD).then(|| status.lifecycle.serial())?;
+            drop(status);
+            Some((entry, serial))
+        });
+        long.collect()
+    }
+
+    /// With `is_complete`, a thread that has no sample is not on the server.
+    fn charge(
+        &self,
+        entry: &SessionEntry,
+        serial: Serial,
+        now: Instant,
+        sample: Option<&Sample>,
+        is_complete: bool,
+    ) {
+        let mut status = entry.status.lock();
+        let Some(started) = status
+            .lifecycle
+            .started()
+            .filter(|_| status.lifecycle.serial() == serial)
+        else {
+            return;
+        };
+        status.meter.observe(started, now, sample);
+        if let Some(ticket) = status.lifecycle.slot() {
+            let usage = status.meter.take_usage();
+            self.queues
+                .change(|scheduler, woken| scheduler.report(now, ticket, usage, woken));
+        }
+        let presence = match sample.map(|sample| sample.activity) {
+            Some(Activity::Idle) => Presence::Idle,
+            Some(_) => Presence::Working,
+            None => Presence::Gone,
+        };
+        if is_complete && status.lifecycle.observe(now, presence) {
+            entry.wake();
+        }
+    }
+
+    /// A waiter inside a transaction holds metadata locks, and waiting DDL may be a migration's
+    /// cut-over. Either can be what a full group's statements are waiting for.
+    fn break_jams(&self, now: Instant) {
+        let (mut stuck, mut eligible) = (Vec::new(), Vec::new());
+        for entry in self.registry.busy() {
+            let status = entry.status.lock();
+            let (Some(ticket), Some(query)) = (status.lifecycle.slot(), &status.query) else {
+                continue;
+            };
+            let is_ddl = || {
+                query
+                    .statements
+                    .iter()
+                    .any(|it| it.shape().kind == Kind::Ddl)
+            };
+            if status.meter.lock_wait() >= Some(JAM_TIME) {
+                stuck.push(ticket);
+            } else if status.lifecycle.is_queued() && (status.in_transaction || is_ddl()) {
+                eligible.push(ticket);
+            }
+        }
+        if !stuck.is_empty() && !eligible.is_empty() {
+            self.queues
+                .change(|scheduler, woken| scheduler.unjam(now, &stuck, &eligible, woken));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Holds admission's parts together, runs its drivers, and answers operators.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use tokio::task::JoinSet;
+
+use super::canceller::Canceller;
+use super::explain::Explanation;
+use super::journal::Journal;
+use super::lanes::LaneKeeper;
+use super::liveness::Liveness;
+use super::parser::QueryParser;
+use super::protection::Protection;
+use super::queues::Queues;
+use super::refusal::Refusal;
+use super::registry::Registry;
+use super::sampler::Sampler;
+use super::statement::Source;
+use super::view::LiveQuery;
+use super::watchdog::Watchdog;
+use crate::backend::Backend;
+use crate::config::Limits;
+use crate::groups::{GroupStatus, GroupTotals};
+use crate::policy::Policy;
+use crate::sql::Dialect;
+use crate::telemetry::Telemetry;
+use crate::workload::{Client, Patterns};
+
+pub struct Admission {
+    pub(super) policy: ArcSwap<Policy>,
+    pub(super) registry: Registry,
+    pub(super) queues: Arc<Queues>,
+    pub(super) journal: Arc<Journal>,
+    pub(super) canceller: Canceller,
+    pub(super) protection: Protection,
+    pub(super) liveness: Liveness,
+}
+
+pub struct Load {
+    pub running: u32,
+    pub queued: u32,
+}
+
+impl Admission {
+    pub fn new(limits: &Limits, backend: Arc<Backend>, telemetry: Arc<Telemetry>) -> Arc<Self> {
+        let policy = Policy::default();
+        let queues = Arc::new(Queues::new(Arc::clone(&policy.tree)));
+        let journal = Arc::new(Journal::new(
+            telemetry,
+            Patterns::new(limits.pattern_history),
+        ));
+        Arc::new(Self {
+            policy: ArcSwap::from_pointee(policy),
+            registry: Registry::default(),
+            canceller: Canceller {
+                backend,
+                queues: Arc::clone(&queues),
+                journal: Arc::clone(&journal),
+            },
+            queues,
+            journal,
+            protection: Protection::new(Instant::now()),
+            liveness: Liveness::new(limits.server_silence),
+        })
+    }
+
+    /// Keeps time for the queues, and watches and samples live queries. Runs for ever.
+    pub async fn run(self: Arc<Self>) {
+        let (registry, queues, backend) = (&self.registry, &*self.queues, &*self.canceller.backend);
+        let watchdog = Watchdog {
+            queues: Arc::clone(&self.queues),
+            journal: Arc::clone(&self.journal),
+            canceller: self.canceller.clone(),
+        };
+        let sampler = Sampler {
+            registry,
+            queues,
+            backend,
+        };
+        let lane_keeper = LaneKeeper {
+            registry,
+            queues,
+            protection: &self.protection,
+            controllers: Default::default(),
+        };
+        tokio::join!(
+            queues.keep_time(),
+            watchdog.run(registry, &self.policy),
+            sampler.run(),
+            lane_keeper.run(&self.policy),
+            self.liveness.run(backend, registry),
+        );
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    /// Applies to the next query of every session, and soon to those that are live.
+    pub fn install(&self, policy: Arc<Policy>) {
+        // The scheduler goes first, so that it knows every group that a new route can name.
+        self.queues.change(|scheduler, woken| {
+            let now = Instant::now();
+            scheduler.reconfigure(now, Arc::clone(&policy.tree), woken);
+            scheduler.set_paused(now, policy.paused, woken);
+        });
+        self.policy.store(policy);
+    }
+
+    pub fn patterns(&self) -> &Patterns {
+        &self.journal.patterns
+    }
+
+    pub fn groups(&self) -> Vec<GroupStatus> {
+        let mut groups = self
+            .queues
+            .read(|scheduler| scheduler.groups(Instant::now()));
+        GroupStatus::sort(&mut groups);
+        groups
+    }
+
+    pub fn totals(&self) -> Vec<GroupTotals> {
+        self.queues.read(|scheduler| scheduler.totals())
+    }
+
+    /// How many queries run, and how many wait, in all groups together.
+    pub fn load(&self) -> Load {
+        let totals = self.totals();
+        let roots = || totals.iter().filter(|group| !group.declared.contains('.'));
+        Load {
+            running: roots().map(|group| group.running).sum(),
+            queued: roots().map(|group| group.queued).sum(),
+        }
+    }
+
+    /// Those that have logged in.
+    pub fn sessions(&self) -> usize {
+        self.registry.len()
+    }
+
+    /// By connection id.
+    pub fn live(&self) -> Vec<LiveQuery> {
+        let busy = self.registry.busy();
+        let mut live: Vec<_> = busy
+            .iter()
+            .filter_map(|it| LiveQuery::of(it, &self.queues))
+            .collect();
+        live.sort_unstable_by_key(|query| query.connection_id);
+        live
+    }
+
+    /// One for each of the first `most` statements of `sql`; none if it holds a `wlm` statement.
+    pub fn explain(
+        &self,
+        client: &Arc<Client>,
+        database: &str,
+        dialect: Dialect,
+        sql: &[u8],
+        most: usize,
+    ) -> Vec<Explanation> {
+        let policy = self.policy();
+        let sql = &Bytes::copy_from_slice(sql);
+        let mut statements = Vec::new();
+        QueryParser::default().parse_here(
+            self.patterns(),
+            Source {
+                sql,
+                database,
+                dialect,
+            },
+            &mut statements,
+        );
+        statements
+            .iter()
+            .take(most)
+            .map(|it| Explanation::of(it, client, &policy))
+            .collect()
+    }
+
+    /// From now on queued queries fail, and sessions close once they have nothing open.
+    pub fn close(&self) {
+        self.registry.close();
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.registry.is_closing()
+    }
+
+    /// The server would go on with a read whose connection has closed, unknown to the next proxy.
+    /// Returns once the reads have ended; the caller bounds the wait.
+    pub async fn cancel_reads(&self) {
+        let mut cancels = JoinSet::new();
+        for entry in self.registry.busy() {
+            let canceller = self.canceller.clone();
+            cancels.spawn(async move {
+                if canceller
+                    .stop_if_read_only(&entry, &Refusal::ShuttingDown)
+                    .await
+                {
+                    while entry.status.lock().lifecycle.started().is_some() {
+                        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                    }
+                }
+            });
+        }
+        cancels.join_all().await;
+    }
+}
