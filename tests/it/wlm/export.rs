@@ -82,5 +82,59 @@ async fn a_groups_file_is_exported_as_statements(db: Db) {
     assert_eq!(new[0]["conditions"], old[0]["conditions"]);
 }
 
+async fn a_default_that_has_children_is_exported_under_a_free_name(db: Db) {
+    let group = |name| json!({"name": name, "hardConcurrencyLimit": 2});
+    let file = json!({
+        "rootGroups": [
+            {"name": "default", "hardConcurrencyLimit": 9, "subGroups": [
+                {"name": "short", "hardConcurrencyLimit": 5, "longQueryGroup": "default.long"},
+                group("long")]},
+            group("default_1"),
+            group("defaults")],
+        "selectors": [{"user": "ann", "group": "defaults"}, {"group": "default.short"}],
+    });
+    let old = db.proxy().groups(file).start().await;
+    old.wlm(
+        r#"wlm add_rule name=move action=resubmit_resource_group resource_group=default
+           attrs='{"resubmit":{"resource_group":"default.long"}}' predicate='user=bob'"#,
+    )
+    .await;
+    let script = export(&old).await;
+    let new = db.proxy().start().await;
+    run_with_input(
+        new.cli(db.flavor, &db.admin).arg("--comments"),
+        script.clone(),
+    )
+    .await
+    .success();
+    assert!(
+        script.contains("named default in the groups file"),
+        "{script}"
+    );
+    for (user, leaf) in [
+        ("ann", "defaults"),
+        ("bob", "default_2.long"),
+        ("eve", "default_2.short"),
+    ] {
+        let explained = new
+            .wlm(&format!("wlm explain user={user} SELECT a FROM t"))
+            .await;
+        assert_eq!(
+            &explained.find("name", "resource_group").unwrap()["value"],
+            leaf
+        );
+    }
+    let groups = new.wlm("wlm list_group").await;
+    let cell = |group, column: &str| groups.find("name", group).unwrap()[column].to_owned();
+    assert_eq!(cell("default_2", "hard_concurrency_limit"), "9");
+    assert_eq!(
+        cell("default_2.short", "long_query_group"),
+        "default_2.long"
+    );
+}
+
 on_each_server!(an_export_by_the_stock_client_rebuilds_everything);
-on_mariadb!(a_groups_file_is_exported_as_statements);
+on_mariadb!(
+    a_groups_file_is_exported_as_statements,
+    a_default_that_has_children_is_exported_under_a_free_name
+);
