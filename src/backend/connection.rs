@@ -19,6 +19,16 @@ use crate::wire::{
 /// Far more than the longest reply to any of the proxy's own commands.
 const MAX_REPLY: usize = 8 << 20;
 
+/// How every column definition begins.
+const CATALOG: &[u8] = b"\x03def";
+
+/// A reply as text, with `None` for NULL. After an OK it has no columns.
+#[derive(Default)]
+pub struct ResultSet {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Option<String>>>,
+}
+
 /// NULL reads as the empty string.
 pub type Row = Vec<String>;
 
@@ -111,11 +121,28 @@ impl ServerConnection {
 
     /// Runs a command of the proxy's own. If this fails or is dropped, the connection is out of step.
     pub async fn command(&mut self, payload: &[u8]) -> Result<Outcome, Fault> {
+        let plain =
+            |row: Vec<Option<String>>| row.into_iter().map(Option::unwrap_or_default).collect();
+        let result = self.exchange(payload, MAX_REPLY).await?;
+        Ok(result.map(|it| it.rows.into_iter().map(plain).collect()))
+    }
+
+    /// Runs a statement for a person, whose reply may be of any length.
+    pub async fn result_set(&mut self, sql: &str) -> Result<Result<ResultSet, ErrorReply>, Fault> {
+        let payload = Command::query(sql, self.capabilities);
+        self.exchange(&payload, usize::MAX).await
+    }
+
+    async fn exchange(
+        &mut self,
+        payload: &[u8],
+        mut allowance: usize,
+    ) -> Result<Result<ResultSet, ErrorReply>, Fault> {
         self.stream.sequence = 0;
         self.stream.send_packet(payload).await?;
         let mut reply = Reply::new(Shape::Results { cursor: false }, self.capabilities);
-        let mut rows = Vec::new();
-        let mut allowance = MAX_REPLY;
+        let mut result = ResultSet::default();
+        let mut packet = Vec::new();
         loop {
             let head = timed(&self.unanswered, self.stream.read_head()).await?;
             allowance = allowance
@@ -124,15 +151,24 @@ impl ServerConnection {
             let mut frame = head.to_bytes().to_vec();
             self.stream.read_into(&mut frame, head.length).await?;
             let (_, step) = reply.advance(&frame).map_err(Party::Server.blame())?;
-            let packet = &frame[HEAD..];
+            packet.extend_from_slice(&frame[HEAD..]);
             match step {
-                Step::Done { .. } => return Ok(ErrorReply::parse(packet).map_or(Ok(rows), Err)),
+                Step::Done { .. } => return Ok(ErrorReply::parse(&packet).map_or(Ok(result), Err)),
                 Step::ClientFile => return Err(Party::Server.fault("asked the proxy for a file")),
-                _ if reply.rows() > rows.len() as u64 => {
-                    rows.push(parse_row(packet).map_err(Party::Server.blame())?);
+                _ if head.is_continued() => continue,
+                _ if reply.rows() > result.rows.len() as u64 => {
+                    result
+                        .rows
+                        .push(parse_row(&packet).map_err(Party::Server.blame())?);
+                }
+                _ if packet.starts_with(CATALOG) => {
+                    result
+                        .columns
+                        .push(column_name(&packet).map_err(Party::Server.blame())?);
                 }
                 _ => {}
             }
+            packet.clear();
         }
     }
 
@@ -165,15 +201,23 @@ async fn timed<T>(unanswered: &Option<Unanswered>, read: impl Future<Output = T>
     read
 }
 
-fn parse_row(packet: &[u8]) -> Result<Row, Malformed> {
+fn column_name(definition: &[u8]) -> Result<String, Malformed> {
+    let mut cursor = Cursor::new(definition, "column definition");
+    for _ in ["catalog", "schema", "table", "original table"] {
+        cursor.string()?;
+    }
+    Ok(String::from_utf8_lossy(cursor.string()?).into())
+}
+
+fn parse_row(packet: &[u8]) -> Result<Vec<Option<String>>, Malformed> {
     let mut cursor = Cursor::new(packet, "row");
-    let mut row = Row::new();
+    let mut row = Vec::new();
     while !cursor.is_empty() {
         if cursor.rest().starts_with(&[0xFB]) {
             cursor.u8()?;
-            row.push(String::new());
+            row.push(None);
         } else {
-            row.push(String::from_utf8_lossy(cursor.string()?).into());
+            row.push(Some(String::from_utf8_lossy(cursor.string()?).into()));
         }
     }
     Ok(row)

@@ -91,6 +91,11 @@ async fn show_grants(connection: &mut ServerConnection) -> Result<Vec<String>, E
     Ok(rows.into_iter().flatten().collect())
 }
 
+/// A bare connection as the account of the dialer's URL, outside any `Backend`.
+pub async fn connect(dialer: Dialer) -> Result<ServerConnection, Error> {
+    Ok(log_in(Arc::new(dialer), &Unanswered::default()).await?.0)
+}
+
 /// Logs in as the control account, and says which address answered.
 pub(super) async fn log_in(
     dialer: Arc<Dialer>,

@@ -40,14 +40,23 @@ impl Error {
 #[error("the server answered with error {code}: {message}")]
 pub struct ErrorReply {
     pub code: u16,
+    pub state: String,
     pub message: String,
 }
 
 impl ErrorReply {
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        let ServerError { code, message } = ServerError::parse(payload)?;
-        let message = String::from_utf8_lossy(message).into_owned();
-        Some(Self { code, message })
+        let ServerError {
+            code,
+            state,
+            message,
+        } = ServerError::parse(payload)?;
+        let [state, message] = [state, message].map(|it| String::from_utf8_lossy(it).into_owned());
+        Some(Self {
+            code,
+            state,
+            message,
+        })
     }
 }
 

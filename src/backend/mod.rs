@@ -34,7 +34,8 @@ mod tables;
 mod tls;
 
 pub use authentication::Authentication;
-pub use connection::{Dialled, Outcome, Row, ServerConnection, ServerThread};
+pub use connection::{Dialled, Outcome, ResultSet, Row, ServerConnection, ServerThread};
+pub use control_connection::connect;
 pub use dialer::Dialer;
 pub use error::{Error, ErrorReply, SetupError};
 pub use facts::ServerFacts;

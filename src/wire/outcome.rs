@@ -38,6 +38,8 @@ pub(super) fn eof_status(payload: &[u8]) -> Result<Status, Malformed> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ServerError<'a> {
     pub code: u16,
+    /// The SQLSTATE. An error in place of a greeting has none.
+    pub state: &'a [u8],
     pub message: &'a [u8],
 }
 
@@ -49,11 +51,13 @@ impl<'a> ServerError<'a> {
         let [0xFF, low, high, rest @ ..] = payload else {
             return None;
         };
-        let message = match rest {
-            [b'#', _, _, _, _, _, message @ ..] | message => message,
-        };
+        let marked = rest
+            .strip_prefix(b"#")
+            .and_then(|it| it.split_at_checked(5));
+        let (state, message) = marked.unwrap_or((&[], rest));
         Some(Self {
             code: u16::from_le_bytes([*low, *high]),
+            state,
             message,
         })
     }

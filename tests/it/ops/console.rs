@@ -84,6 +84,30 @@ async fn an_export_fed_to_an_empty_proxy_rebuilds_it() {
 }
 
 #[tokio::test]
+async fn a_script_tells_null_from_empty_and_takes_a_row_of_several_frames() {
+    let proxy = serverless()
+        .config("limits.wlm_statement = '32MB'")
+        .start()
+        .await;
+    let description = "d".repeat(17 << 20);
+    let rule = "action=log predicate='user=x'";
+    let script = format!(
+        "wlm add_rule name=a {rule}; wlm add_rule name=b {rule} description={description}; wlm list_rule"
+    );
+    let output = run_with_input(sql(&proxy).args(["--format", "raw"]), script)
+        .await
+        .success();
+    let rows = Vec::from_iter(
+        output
+            .lines()
+            .skip(2)
+            .map(|line| Vec::from_iter(line.split('\t'))),
+    );
+    assert_eq!([rows[0][2], rows[0][9]], ["NULL", ""]);
+    assert!(rows[1][2] == description && rows[1][3] == "QUERY");
+}
+
+#[tokio::test]
 async fn a_script_stops_at_its_first_error() {
     let proxy = serverless().start().await;
     let output =
