@@ -12,8 +12,9 @@ use crate::policy::Policy;
 use crate::support::{Db, Proxy, eventually};
 use crate::{Options, median, verdict};
 
-pub const CASES: [&str; 3] = [RULES, QUERIES, PATTERNS];
+pub const CASES: [&str; 4] = [RULES, LOADING, QUERIES, PATTERNS];
 const RULES: &str = "admin/rules";
+const LOADING: &str = "admin/loading-rules";
 const QUERIES: &str = "admin/queries-and-groups";
 const PATTERNS: &str = "admin/patterns";
 
@@ -24,6 +25,9 @@ const SELECTORS: usize = 1_000;
 pub async fn run(db: &Db, options: &Options) {
     if options.wants(RULES) {
         rules(db, options).await;
+    }
+    if options.wants(LOADING) {
+        loading(db).await;
     }
     if options.wants(QUERIES) {
         queries_and_groups(db, options).await;
@@ -58,6 +62,29 @@ async fn rules(db: &Db, options: &Options) {
     println!(
         "  => adding the last rule takes {milliseconds:.1} ms; {}",
         verdict(milliseconds, 100.0)
+    );
+}
+
+/// From statement to reply, disk included. The last thousand should take as long as the first.
+async fn loading(db: &Db) {
+    let proxy = Policy::NoRules.start(db, 1).await;
+    let mut admin = proxy.raw(&db.admin).await;
+    let mut thousands = Vec::new();
+    for thousand in 0..10 {
+        let start = Instant::now();
+        for n in (0..1000).map(|n| thousand * 1000 + n) {
+            let predicate = format!("sql regexp from +t{n} +where");
+            let add = format!("wlm add_rule name=r{n} action=kill predicate='{predicate}'");
+            let reply = admin.query(&add).await;
+            assert!(!reply[0].is_error(), "{reply:?}");
+        }
+        thousands.push(milliseconds_since(start));
+    }
+    println!("\n{LOADING}\n  ms for each thousand of 10,000 add_rule: {thousands:.0?}");
+    let growth = thousands[9] / thousands[0];
+    println!(
+        "  => the last thousand takes {growth:.2} of the first; {}",
+        verdict(growth, 1.5)
     );
 }
 

@@ -123,11 +123,13 @@ impl PolicyManager {
     pub fn compact_rules(&self) -> Result<(), Error> {
         let mut draft = Draft::of(self.current());
         draft.compact_rules();
-        self.commit(draft, None)
+        self.commit(draft, None)?;
+        tracing::debug!("compacted the rules");
+        Ok(())
     }
 
     /// A draft without an event must have edited nothing that is stored.
-    fn commit(&self, draft: Draft, event: Option<&Event>) -> Result<(), Error> {
+    pub(super) fn commit(&self, draft: Draft, event: Option<&Event>) -> Result<(), Error> {
         let base = Arc::clone(draft.base());
         let next = Arc::new(draft.validate()?);
         grants::check(&self.backend, &base, &next)?;

@@ -19,6 +19,8 @@ mod groups_file;
 mod manager;
 mod reload;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use draft::Draft;
 pub use error::Error;

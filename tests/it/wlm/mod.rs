@@ -4,6 +4,7 @@ mod access;
 mod bad_input;
 mod export;
 mod groups_file;
+mod loading;
 mod published;
 mod replies;
 mod traffic;
