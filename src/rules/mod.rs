@@ -31,6 +31,7 @@ mod predicate;
 mod predicate_index;
 mod prefilter;
 mod property;
+mod rehash;
 mod rule;
 mod searcher;
 mod segment;

@@ -23,7 +23,7 @@ pub use charset::Charset;
 pub use dialect::{Dialect, Flavor};
 pub use mode_flags::ModeFlags;
 pub use passwords::mask_passwords;
-pub use pattern::without_names;
+pub use pattern::{refolded, without_names};
 pub use priority::{BadPriority, Priority};
 pub use scan::Batch;
 pub use shape::{Class, Kind, QueryType, Shape, TableName, is_valid_syntax};

@@ -2,7 +2,8 @@
 
 use rusqlite::Transaction;
 
-use super::{Error, Problem, Store};
+use super::Store;
+use super::error::{Error, Problem};
 use crate::telemetry::{Event, EventKind};
 
 const CHANGES_KEPT: i64 = 1_000;

@@ -7,10 +7,11 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::Problem;
+use super::error::Problem;
+use super::migration::{FORMAT_VERSION, migrate};
 
 pub const FILE_NAME: &str = "wlm.db";
-pub const FORMAT_VERSION: i32 = 1;
+const DRAFT_NAME: &str = "wlm.db.new";
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WLMP");
 
 pub struct Lock(File);
@@ -42,22 +43,45 @@ pub fn open(dir: &Path) -> Result<Connection, Problem> {
     }
     // SQLite would fall back to reading only, and the first change would be the one to fail.
     OpenOptions::new().read(true).write(true).open(&path)?;
-    let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    check(&db)?;
+    let mut db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let format = check(&db)?;
     // A rollback journal keeps all committed state in the one file, which makes a copy of it a backup.
     db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;")?;
+    if format < FORMAT_VERSION {
+        let copy = dir.join(format!("{FILE_NAME}.format-{format}"));
+        save_copy(dir, &copy).map_err(|error| {
+            Problem::Unusable(format!(
+                "it cannot be copied to {} before its migration: {error}",
+                copy.display()
+            ))
+        })?;
+        migrate(&mut db, format)?;
+        tracing::info!(from = format, to = FORMAT_VERSION, copy = %copy.display(), "migrated the store");
+    }
     Ok(db)
+}
+
+/// Like the store, the copy gets its name only once it is complete.
+fn save_copy(dir: &Path, copy: &Path) -> io::Result<()> {
+    let draft = dir.join(DRAFT_NAME);
+    let mut file = create_private(&draft)?;
+    let written = io::copy(&mut File::open(dir.join(FILE_NAME))?, &mut file);
+    written
+        .and_then(|_| file.sync_all())
+        .inspect_err(|_| _ = fs::remove_file(&draft))?;
+    fs::rename(draft, copy)?;
+    File::open(dir)?.sync_all()
 }
 
 /// The file gets its name only once it is complete, so an empty one can only be a damaged one.
 fn create(dir: &Path) -> Result<(), Problem> {
-    let draft = dir.join("wlm.db.new");
+    let draft = dir.join(DRAFT_NAME);
     let file = create_private(&draft)?;
-    let db = Connection::open(&draft)?;
+    let mut db = Connection::open(&draft)?;
     db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    db.pragma_update(None, "user_version", FORMAT_VERSION)?;
-    db.execute_batch(include_str!("schema.sql"))?;
+    db.execute_batch(include_str!("format-1.sql"))?;
+    migrate(&mut db, 1)?;
     db.close().map_err(|(_, error)| error)?;
     file.sync_all()?;
     // The journal of a store that was moved away must not be rolled back into the new one.
@@ -72,19 +96,21 @@ fn create_private(path: &Path) -> io::Result<File> {
     options.open(path)
 }
 
-fn check(db: &Connection) -> Result<(), Problem> {
+/// Returns the format version.
+fn check(db: &Connection) -> Result<i32, Problem> {
     let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     if number("application_id")? != APPLICATION_ID {
         return Err(Problem::damaged("it is empty or not a wlm-proxy store"));
     }
-    match number("user_version")? {
-        FORMAT_VERSION => {}
-        newer if newer > FORMAT_VERSION => return Err(Problem::Newer(newer)),
+    let known = FORMAT_VERSION;
+    let format = match number("user_version")? {
+        format @ 1..=FORMAT_VERSION => format,
+        found if found > known => return Err(Problem::Newer { found, known }),
         other => return Err(Problem::damaged(format!("its format version is {other}"))),
-    }
+    };
     let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     if verdict != "ok" {
         return Err(Problem::damaged(verdict.replace('\n', " ")));
     }
-    Ok(())
+    Ok(format)
 }

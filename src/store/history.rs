@@ -2,9 +2,7 @@
 
 use std::time::Instant;
 
-use rusqlite::params;
-
-use super::{Error, Store};
+use super::{Error, Store, records};
 use crate::sql::PatternHash;
 use crate::workload::{Patterns, Record};
 
@@ -12,22 +10,8 @@ const BATCH: usize = 500;
 
 impl Store {
     pub fn restore_history(&self, patterns: &Patterns) -> Result<(), Error> {
-        self.transact(|db| {
-            let mut query =
-                db.prepare("SELECT hash, database, text, is_cut, history FROM patterns")?;
-            let mut rows = query.query([])?;
-            while let Some(row) = rows.next()? {
-                let record = Record {
-                    hash: PatternHash(row.get(0)?),
-                    database: row.get(1)?,
-                    text: row.get(2)?,
-                    is_cut: row.get(3)?,
-                    history: row.get(4)?,
-                };
-                patterns.restore(Instant::now(), &record);
-            }
-            Ok(())
-        })
+        let restore = |record| _ = patterns.restore(Instant::now(), &record);
+        self.transact(|db| Ok(records::for_each(db, restore)?))
     }
 
     /// Writes the patterns that have changed, and drops those that the table no longer holds.
@@ -52,30 +36,11 @@ impl Store {
 
     /// Forgets a pattern in every database.
     pub fn reset_history(&self, hash: PatternHash) -> Result<(), Error> {
-        self.transact(|db| {
-            Ok(db
-                .execute("DELETE FROM patterns WHERE hash = ?", [hash.0])
-                .map(drop)?)
-        })
+        self.transact(|db| Ok(records::delete(db, hash)?))
     }
 
-    fn put(&self, records: &[Record]) -> Result<(), Error> {
-        self.transact(|db| {
-            let mut put = db.prepare(
-                "INSERT INTO patterns VALUES (?1, ?2, ?3, ?4, ?5) \
-                 ON CONFLICT DO UPDATE SET text = ?3, is_cut = ?4, history = ?5",
-            )?;
-            for it in records {
-                put.execute(params![
-                    it.hash.0,
-                    it.database,
-                    it.text,
-                    it.is_cut,
-                    it.history
-                ])?;
-            }
-            Ok(())
-        })
+    fn put(&self, batch: &[Record]) -> Result<(), Error> {
+        self.transact(|db| Ok(batch.iter().try_for_each(|it| records::put(db, it))?))
     }
 
     /// Looks at one batch of rows, and returns the last of them.

@@ -9,7 +9,8 @@ use jiff::tz::TimeZone;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Problem, Store, events};
+use super::error::{Error, Problem};
+use super::{Store, events};
 use crate::groups::Spec;
 use crate::rules::{Action, Predicate, Rule, RuleChange, RuleSet, Validity};
 use crate::telemetry::Event;

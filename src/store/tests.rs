@@ -10,11 +10,11 @@ use rusqlite::Connection;
 use tempfile::{TempDir, tempdir};
 
 use super::file::FILE_NAME;
-use super::{Saved, Store};
+use super::{Saved, Store, records};
 use crate::rules::{Action, Predicate, Rule, Validity};
 use crate::sql::PatternHash;
 use crate::telemetry::{Event, EventKind};
-use crate::workload::{Client, Patterns, Run};
+use crate::workload::{Client, Patterns, Record, Run};
 
 fn full_rule(id: u64) -> Arc<Rule> {
     let action = Action::parse("block_with_prob", Some(r#"{"block":{"prob":0.3}}"#)).unwrap();
@@ -170,8 +170,8 @@ fn a_damaged_file_is_refused_and_left_untouched() {
 fn a_newer_foreign_or_edited_store_is_refused_and_left_untouched() {
     for (edit, expected) in [
         (
-            "PRAGMA user_version = 2",
-            "format version 2, from a newer wlm-proxy",
+            "PRAGMA user_version = 3",
+            "format version 3, from a newer wlm-proxy",
         ),
         ("PRAGMA application_id = 7", "not a wlm-proxy store"),
         ("DROP TABLE rules", "is damaged (no such table"),
@@ -264,4 +264,83 @@ fn saving_events_neither_drops_nor_doubles_a_change() {
     store.save_events(&events).unwrap();
     store.save_events(&events).unwrap();
     assert_eq!(store.events().unwrap(), events);
+}
+
+/// Written by release 0.1.0, and never to be made again.
+fn format_1() -> TempDir {
+    let dir = tempdir().unwrap();
+    let bytes = include_bytes!("../../tests/stores/format-1-repeats.db");
+    fs::write(dir.path().join(FILE_NAME), bytes).unwrap();
+    dir
+}
+
+#[test]
+fn a_migration_merges_history_and_rehashes_rules() {
+    const FIELD: &str = "SELECT a FROM t ORDER BY FIELD(id, ?)";
+    const DELETE: &str = "DELETE FROM t WHERE id = ?";
+    let dir = format_1();
+    let store = Store::open(dir.path()).unwrap();
+
+    let mut rows = Vec::new();
+    let list = |record: Record| {
+        let history: serde_json::Value = serde_json::from_slice(&record.history).unwrap();
+        let runs = history["measures"][1]["count"].as_u64().unwrap();
+        let hash = PatternHash::of(&record.text);
+        assert_eq!(
+            record.hash,
+            if record.is_cut {
+                PatternHash(2189566711126130908)
+            } else {
+                hash
+            }
+        );
+        let text = String::from_utf8(record.text).unwrap();
+        rows.push(format!("{} {runs} {text:.37}", record.database));
+    };
+    store
+        .transact(|db| Ok(records::for_each(db, list)?))
+        .unwrap();
+    rows.sort();
+    assert_eq!(
+        rows,
+        [
+            &format!("blog 1 {FIELD}"),
+            &format!("shop 1 {DELETE}"),
+            "shop 1 SELECT a FROM t WHERE id = ?",
+            "shop 1 UPDATE t SET a = CASE WHEN id = ? THE",
+            &format!("shop 6 {FIELD}"),
+        ]
+    );
+
+    let saved = store.load().unwrap();
+    let predicate = |name| saved.rules.named(name).unwrap().predicate.to_string();
+    let [field, delete] = [FIELD, DELETE].map(|text| PatternHash::of(text.as_bytes()));
+    assert_eq!(predicate("one"), format!("pattern_hash={field}"));
+    let (low, high) = (field.min(delete), field.max(delete));
+    assert_eq!(
+        predicate("list"),
+        format!("user=app && pattern_hash not in {low},{high}")
+    );
+    assert_eq!(predicate("plain"), "pattern_hash = 4029811635287964858");
+    assert_eq!(predicate("unseen"), "pattern_hash=3927673101413061192");
+
+    let copy = dir.path().join("wlm.db.format-1");
+    assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    fs::remove_file(&copy).unwrap();
+    drop(store);
+    assert_eq!(Store::open(dir.path()).unwrap().load().unwrap(), saved);
+    assert!(!copy.exists());
+}
+
+#[test]
+fn a_migration_that_cannot_finish_or_save_its_copy_changes_nothing() {
+    let dir = format_1();
+    let edit = "UPDATE rules SET rule = replace(rule, 'pattern=', 'p=') WHERE id = 7";
+    let db = Connection::open(dir.path().join(FILE_NAME)).unwrap();
+    db.execute_batch(edit).unwrap();
+    assert!(refusal(dir.path()).contains("is damaged (rule 7"));
+
+    let dir = format_1();
+    fs::create_dir(dir.path().join("wlm.db.format-1")).unwrap();
+    assert!(refusal(dir.path()).contains("cannot be copied to"));
 }

@@ -120,11 +120,18 @@ fn status(services: &Services) -> Vec<Row> {
     let unsaved = services.policy.unsaved_pause().map(|cause| {
         format!("the last pause or resume is not saved yet, and a restart may undo it: {cause}")
     });
+    let doubts = services.store.doubts();
+    let in_doubt = snapshot
+        .saved
+        .rules
+        .iter()
+        .filter_map(|rule| doubts.warning(rule));
     let warnings = snapshot.warnings().map(str::to_owned);
     let warnings = warnings
         .chain(services.policy.missing_grant())
         .chain(for_root)
-        .chain(unsaved);
+        .chain(unsaved)
+        .chain(in_doubt);
     rows.extend(warnings.map(|warning| row!["warning", warning]));
     rows
 }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::allocated;
+use super::ledger::{add_days, allocated};
 
 /// A way to sum up a distribution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +84,26 @@ impl Histogram {
         self.count += 1;
         self.sum[0] = self.sum[0].saturating_add(value);
         self.max[0] = self.max[0].max(value);
+    }
+
+    /// Both must stand at the same day.
+    pub fn absorb(&mut self, other: &Self) {
+        for &Bucket(both, yesterday) in &other.buckets {
+            match self
+                .buckets
+                .binary_search_by_key(&both.label(), |it| it.0.label())
+            {
+                Ok(index) => {
+                    self.buckets[index].0.0 += both.count();
+                    self.buckets[index].1 += yesterday;
+                }
+                Err(index) => self.buckets.insert(index, Bucket(both, yesterday)),
+            }
+        }
+        self.count += other.count;
+        self.sum = add_days(self.sum, other.sum);
+        self.max = [0, 1].map(|day| self.max[day].max(other.max[day]));
+        self.cursors = Default::default();
     }
 
     pub fn count(&self) -> u64 {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Client;
 use super::histogram::{Histogram, Stat};
-use super::ledger::Minute;
+use super::ledger::{Minute, add_days};
 use super::senders::Senders;
 use super::syntax::Syntax;
 use crate::notation::micros;
@@ -81,6 +81,18 @@ impl History {
     pub fn record_refusal(&mut self, client: &Arc<Client>) {
         self.refusals[0] = self.refusals[0].saturating_add(1);
         self.senders.record(self.minute, client);
+    }
+
+    pub fn absorb(&mut self, mut other: Self) {
+        self.age(other.minute);
+        other.age(self.minute);
+        for (own, more) in self.measures.iter_mut().zip(&other.measures) {
+            own.absorb(more);
+        }
+        self.refusals = add_days(self.refusals, other.refusals);
+        self.kills = add_days(self.kills, other.kills);
+        self.recent_micros = self.recent_micros.saturating_add(other.recent_micros);
+        self.senders.absorb(other.senders);
     }
 
     pub fn age(&mut self, now: Minute) {

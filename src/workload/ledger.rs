@@ -7,6 +7,11 @@ use std::time::{Instant, SystemTime};
 /// Minutes since 1970. History outlives the process, so it cannot be dated by `Instant`.
 pub type Minute = u32;
 
+/// Adds two pairs of figures for today and yesterday.
+pub fn add_days(one: [u64; 2], other: [u64; 2]) -> [u64; 2] {
+    [0, 1].map(|day| one[day].saturating_add(other[day]))
+}
+
 pub struct Ledger {
     bytes: AtomicUsize,
     /// Of those, what the patterns take that have proved useful.

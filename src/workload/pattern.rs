@@ -39,7 +39,7 @@ pub struct Pattern {
 enum Validity {
     #[default]
     Unchecked,
-    /// The server has not said, and this is sqlparser's word.
+    /// The server has not said. This is sqlparser's word, or the store's.
     Parses(bool),
     /// The server has accepted a statement of this pattern. Nothing takes that back.
     Accepted,
@@ -66,8 +66,21 @@ pub struct Record {
     pub hash: PatternHash,
     pub text: Vec<u8>,
     pub is_cut: bool,
+    /// Whether the server has accepted a statement of it.
+    pub is_accepted: bool,
     /// Opaque.
     pub history: Vec<u8>,
+}
+
+impl Record {
+    /// Adds the history of a record that has turned out to be of the same pattern. A damaged
+    /// history counts as empty.
+    pub fn absorb(&mut self, other: Self) {
+        let mut history = History::decode(&self.history).unwrap_or_default();
+        history.absorb(History::decode(&other.history).unwrap_or_default());
+        self.history = history.encode().unwrap_or(other.history);
+        self.is_accepted |= other.is_accepted;
+    }
 }
 
 impl Pattern {
@@ -208,7 +221,7 @@ impl Pattern {
         let mut pattern = Self::new(ledger, &record.database, record.hash, &record.text);
         pattern.is_cut |= record.is_cut;
         pattern.with_state(|state| {
-            state.validity = if history.count() > 0 {
+            state.validity = if record.is_accepted {
                 Validity::Accepted
             } else {
                 Validity::Parses(true)
@@ -253,6 +266,7 @@ impl Pattern {
             hash: self.hash,
             text: self.text.to_vec(),
             is_cut: self.is_cut,
+            is_accepted: self.state.lock().validity == Validity::Accepted,
             history: history.encode()?,
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Client;
-use super::ledger::{Minute, allocated};
+use super::ledger::{Minute, add_days, allocated};
 
 const MOST: usize = 16;
 
@@ -57,6 +57,22 @@ impl Senders {
             sent: [1, 0],
             last: now,
         });
+    }
+
+    /// Both must stand at the same day. The latest clients stay.
+    pub fn absorb(&mut self, other: Self) {
+        for sender in other.list {
+            match self.list.iter_mut().find(|it| it.client == sender.client) {
+                Some(own) => {
+                    (own.sent, own.last) =
+                        (add_days(own.sent, sender.sent), own.last.max(sender.last))
+                }
+                None => self.list.push(sender),
+            }
+        }
+        self.list.sort_by_key(|it| std::cmp::Reverse(it.last));
+        self.list.truncate(MOST);
+        self.measure();
     }
 
     pub fn turn_day(&mut self) {

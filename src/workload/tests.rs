@@ -318,3 +318,44 @@ fn names_are_shown_and_saved_only_while_the_syntax_is_taken_for_valid() {
     assert_eq!(saved(), [parsed.text()]);
     assert_eq!((parsed.count(), get(&parsed.text()).count()), (0, 1));
 }
+
+#[test]
+fn merged_histories_equal_one_that_saw_all_the_runs() {
+    let (ann, bob, now) = (client("ann", 1), client("bob", 2), Instant::now());
+    let [one, other, both] = [(); 3].map(|()| Patterns::new(MIB));
+    let runs = [
+        (&one, &ann, now, 10),
+        (&other, &ann, now, 10),
+        (&one, &bob, now, 90_000),
+        (&other, &ann, now + DAY, 700),
+        (&other, &bob, now + DAY, 10),
+    ];
+    for (table, client, at, micros) in runs {
+        for pattern in [numbered(table, 1), numbered(&both, 1)] {
+            pattern.record(
+                at,
+                client,
+                Run {
+                    killed: micros > 10,
+                    ..run(micros)
+                },
+            );
+            pattern.record_refusal(at, client);
+        }
+    }
+    let mut record = one.unsaved().next().unwrap();
+    record.absorb(other.unsaved().next().unwrap());
+    let merged = Patterns::new(MIB);
+    assert!(merged.restore(now + DAY, &record));
+    for at in [now + DAY, now + 2 * DAY] {
+        let [merged, both] = [&merged, &both].map(|table| {
+            let pattern = numbered(table, 1);
+            let summary = pattern.summary(at);
+            let figures = [Stat::P50, Stat::P90, Stat::Max].map(|it| execution(&pattern, it));
+            let mut senders = pattern.senders();
+            senders.sort_by_key(|(client, _)| client.address);
+            (summary, figures, senders)
+        });
+        assert_eq!(merged, both);
+    }
+}

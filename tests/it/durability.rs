@@ -7,6 +7,7 @@ use std::{env, fs};
 use crate::support::*;
 
 const FORMAT_1: &[u8] = include_bytes!("../stores/format-1.db");
+const FORMAT_1_REPEATS: &[u8] = include_bytes!("../stores/format-1-repeats.db");
 const FORMAT_1_EXPORT: &str = include_str!("../stores/format-1.sql");
 
 async fn export(proxy: &Proxy) -> Vec<String> {
@@ -206,6 +207,36 @@ async fn a_store_of_format_1_is_read(db: Db) {
     );
 }
 
+async fn rules_on_patterns_that_now_fold_keep_working_or_are_named(db: Db) {
+    db.run("CREATE TABLE t (id INT, a INT)").await;
+    let mut proxy = with_store(&db, FORMAT_1_REPEATS).start().await;
+    let mut app = proxy.connect(&db.app).await;
+    for (sql, rule) in [
+        ("select a from t order by field(id, 1)", "'one'"),
+        ("select a from t order by field(id, 1, 2, 3, 4, 5)", "'one'"),
+        ("delete from t where id = 1 or id = 2 or id = 3", "'text'"),
+    ] {
+        assert!(app.error(sql).await.message.ends_with(rule), "{sql}");
+    }
+
+    let in_doubt = async |proxy: &Proxy| {
+        let status = proxy.wlm("wlm status").await;
+        let warnings = status
+            .iter()
+            .filter(|row| row["value"].contains("at an upgrade"));
+        Vec::from_iter(warnings.map(|row| row["value"].split('\'').nth(1).unwrap().to_owned()))
+    };
+    assert_eq!(in_doubt(&proxy).await, ["long", "unseen", "search"]);
+    proxy
+        .wlm("wlm update_rule name=long description=checked; wlm delete_rule name=search")
+        .await;
+    assert_eq!(in_doubt(&proxy).await, ["unseen"]);
+    proxy.stop().await;
+    proxy.restart().await;
+    assert_eq!(in_doubt(&proxy).await, ["unseen"]);
+    assert!(fs::read(proxy.data_dir().join("wlm.db.format-1")).unwrap() == FORMAT_1_REPEATS);
+}
+
 async fn a_damaged_or_newer_store_stops_the_start_and_is_left_untouched(db: Db) {
     let mut newer = FORMAT_1.to_vec();
     // SQLite keeps `user_version` at offset 60.
@@ -327,6 +358,7 @@ on_mariadb!(
     every_acknowledged_change_survives_a_kill_and_no_half_one,
     rules_the_pause_history_and_events_survive_a_restart,
     a_store_of_format_1_is_read,
+    rules_on_patterns_that_now_fold_keep_working_or_are_named,
     a_damaged_or_newer_store_stops_the_start_and_is_left_untouched,
     a_second_proxy_cannot_take_the_directory,
     a_full_disk_refuses_changes_but_not_traffic_and_recovers,

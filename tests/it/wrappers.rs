@@ -289,6 +289,7 @@ async fn a_table_rule_holds_on_every_kind_of_statement(db: Db) {
         &long,
         "((SELECT * FROM % LOCK IN SHARE MODE))",
         "WITH guarded AS (SELECT * FROM %) SELECT * FROM guarded",
+        "WITH guarded AS (SELECT 1) SELECT * FROM (WITH b AS (SELECT * FROM %) SELECT * FROM b) c",
         "SELECT a INTO @a FROM % LIMIT 1",
         "SET @a = (SELECT COUNT(*) FROM %)",
         "DO (SELECT COUNT(*) FROM %)",
@@ -313,6 +314,9 @@ async fn what_only_looks_like_a_guarded_statement_runs(db: Db) {
         r"DO 'a\'; DELETE FROM % -- '",
         "SELECT a AS % FROM open AS %",
         "WITH % AS (SELECT 1) SELECT * FROM %",
+        "WITH % AS (SELECT 1 a) SELECT CAST(a AS DECIMAL(9, 2)) FROM %",
+        "EXPLAIN WITH b AS (SELECT 1), % (a) AS (SELECT 1) SELECT a FROM %",
+        "CREATE TEMPORARY TABLE copy AS WITH % AS (SELECT 1 a) SELECT a FROM %",
     ] {
         let error = guarded
             .send(&guarded.login(), &[sql.as_bytes()], "guarded")

@@ -28,10 +28,12 @@ bitflags::bitflags! {
         /// Starts or ends a list that folds.
         const LIST = 1 << 9;
         const PASSWORD = 1 << 10;
+        /// Starts an item that may repeat an earlier one.
+        const REPEATS = 1 << 11;
     }
 }
 
-const ROLES: [(Role, &str); 12] = [
+const ROLES: [(Role, &str); 13] = [
     (Role::RESERVED, include_str!("keywords/reserved.txt")),
     (Role::CONTESTED, include_str!("keywords/contested.txt")),
     (Role::IN_QUERIES, include_str!("keywords/query.txt")),
@@ -58,6 +60,7 @@ const ROLES: [(Role, &str); 12] = [
     (Role::LITERAL, "NULL TRUE FALSE DEFAULT"),
     (Role::TYPES_LITERAL, "DATE TIME TIMESTAMP"),
     (Role::LIST, "IN VALUE VALUES SELECT WITH TABLE"),
+    (Role::REPEATS, "OR WHEN"),
     (Role::PASSWORD, "IDENTIFIED PASSWORD MASTER_PASSWORD SOURCE_PASSWORD"),
 ];
 

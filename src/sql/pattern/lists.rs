@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 /// An item is compared with this many earlier ones, which keeps the work linear.
-const REMEMBERED_ITEMS: usize = 16;
+pub const REMEMBERED_ITEMS: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Lists {

@@ -1,6 +1,7 @@
 //! Writes the normal form of a statement. Its hash is stored, so its spelling must not change.
 
 mod lists;
+mod repeats;
 mod words;
 mod writer;
 
@@ -68,6 +69,16 @@ pub fn without_names(pattern: &[u8]) -> String {
         copied = words.position();
     }
     out
+}
+
+/// What a pattern that was written without folding its repeats is now. `None` if its names were
+/// dropped, since items that look alike may then have differed.
+pub fn refolded(pattern: &[u8]) -> Option<Vec<u8>> {
+    let mut out = pattern.to_vec();
+    repeats::fold(&mut out, 0);
+    let text = String::from_utf8_lossy(pattern);
+    let lost_names = Words::new(&text).any(|word| matches!(word, "_" | "@_"));
+    (out == pattern || !lost_names).then_some(out)
 }
 
 /// Removes the parentheses that enclose the whole of the pattern at `out[start..]`.

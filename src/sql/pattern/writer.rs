@@ -1,6 +1,7 @@
 //! Turns tokens into pattern text, in one pass.
 
 use super::lists::{Lists, plain_row_width};
+use super::repeats::{self, Arguments, Candidates};
 use crate::sql::lexer::{Keyword, Lexeme, Lexer, Role, Token, is_ascii_word_byte};
 
 /// What was written last, which decides spacing and the meaning of a sign or a parenthesis.
@@ -25,7 +26,10 @@ enum Last {
 
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
+    /// Where this pattern starts in `out`.
+    start: usize,
     lists: &'a mut Lists,
+    candidates: Candidates,
     /// In a query, most unreserved keywords are names and keep their spelling.
     is_query: bool,
     last: Last,
@@ -43,8 +47,10 @@ impl<'a> Writer<'a> {
     pub fn new(out: &'a mut Vec<u8>, lists: &'a mut Lists, is_query: bool) -> Self {
         lists.clear();
         Self {
+            start: out.len(),
             out,
             lists,
+            candidates: Candidates::default(),
             is_query,
             last: Last::Open,
             depth: 0,
@@ -58,6 +64,9 @@ impl<'a> Writer<'a> {
     /// Returns whether a keyword such as `IDENTIFIED` was among the tokens.
     pub fn finish(mut self) -> bool {
         self.end_rows();
+        if self.candidates.may_fold(self.out, self.start) {
+            repeats::fold(self.out, self.start);
+        }
         self.speaks_of_password
     }
 
@@ -129,7 +138,12 @@ impl<'a> Writer<'a> {
             self.prefix = prefix.or(Some(start));
         }
         self.speaks_of_password |= keyword.is(Role::PASSWORD);
-        if keyword.is(Role::LIST) && keyword.name != "IN" {
+        if !keyword.is(Role::LIST | Role::REPEATS) {
+            return;
+        }
+        if keyword.is(Role::REPEATS) {
+            self.candidates.add(start);
+        } else if keyword.name != "IN" {
             self.before_rows =
                 keyword.name == "VALUES" || (keyword.name == "VALUE" && self.depth == 0);
             // `IN (SELECT a, b …)` is no list.
@@ -287,7 +301,12 @@ impl<'a> Writer<'a> {
 
     fn open(&mut self) {
         match self.last {
-            Last::Name(start) if !self.in_table_name => self.out[start..].make_ascii_uppercase(),
+            Last::Name(start) if !self.in_table_name => {
+                self.out[start..].make_ascii_uppercase();
+                if Arguments::of(&self.out[start..]).is_some() {
+                    self.candidates.add(self.out.len());
+                }
+            }
             Last::Reserved(keyword) if keyword.is(Role::FUNCTION) => {}
             _ => _ = self.space(),
         }

@@ -1,6 +1,7 @@
 //! What a pattern says of its statements: class, kind and tables. Worked out once per pattern.
 
 mod class;
+mod ctes;
 mod functions;
 mod parsed;
 mod tables;
@@ -9,8 +10,6 @@ mod vocabulary;
 pub use parsed::is_valid_syntax;
 pub(super) use tables::spans as table_spans;
 pub use vocabulary::{Class, Kind, QueryType, TableName};
-
-use std::collections::BTreeMap;
 
 use super::lexer::BLOCK_OPENERS;
 use super::pattern::Words;
@@ -42,27 +41,27 @@ impl Shape {
 
     /// Takes linear time and bounded stack on any input.
     pub fn of(pattern: &[u8]) -> Self {
-        Self::new(pattern, parsed::refine)
+        Self::new(pattern, parsed::tables)
     }
 
-    /// Without the parser, so the name of a common table expression counts as a table's.
+    /// Without the parser's second look for tables.
     pub(super) fn of_tokens(pattern: &[u8]) -> Self {
-        Self::new(pattern, |_, _| {})
+        Self::new(pattern, |_| Vec::new())
     }
 
-    fn new(pattern: &[u8], refine: impl Fn(&str, &mut BTreeMap<TableName, usize>)) -> Self {
+    fn new(pattern: &[u8], parse: impl Fn(&str) -> Vec<TableName>) -> Self {
         let pattern = String::from_utf8_lossy(pattern);
         let words = Words::new(&pattern);
         let class = class::of(words.clone());
         let verb = verb(words.clone());
         let (kind, query_type) = kind(verb, words.clone());
 
-        let mut tables = tables::of(&pattern);
+        let (mut tables, ctes) = tables::of(&pattern);
         if matches!(
             kind,
             Kind::Select | Kind::Insert | Kind::Update | Kind::Delete
         ) {
-            refine(&pattern, &mut tables);
+            tables.extend(parse(&pattern).into_iter().filter(|it| !ctes.contains(it)));
         }
 
         let (mut locks, mut writes_file, mut names_write) = (false, false, false);
@@ -88,7 +87,7 @@ impl Shape {
             class,
             kind,
             query_type,
-            tables: tables.into_keys().collect(),
+            tables: tables.into_iter().collect(),
             is_setup,
             read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
             calls_stored_function: functions::calls_stored(&pattern),

@@ -1,13 +1,11 @@
-//! Has sqlparser name the tables of a query. It knows scopes, and so can tell the name of a
-//! common table expression from that of a table.
+//! Has sqlparser read a pattern: to check its syntax, and for tables that its words do not show.
 
 use std::any::TypeId;
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, Ident, Query, Statement, TableFactor, Visit, Visitor};
+use sqlparser::ast::{Expr, Statement, TableFactor, Visit, Visitor};
 use sqlparser::dialect::{Dialect, MySqlDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -19,14 +17,16 @@ use crate::sql::pattern::is_name;
 pub const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_NESTING: usize = 24;
 
-/// Corrects the tables found from the words, if the pattern parses. A name is taken away only if
-/// the parser accounts for every use of it, so a statement that it misreads hides nothing.
-pub fn refine(pattern: &str, tables: &mut BTreeMap<TableName, usize>) {
-    let Some(found) = parse(pattern) else { return };
-    tables.retain(|table, uses| found.expressions.get(table) != Some(uses));
-    for table in found.tables {
-        tables.entry(table).or_default();
+/// With the names of common table expressions. Empty if the pattern does not parse.
+pub fn tables(pattern: &str) -> Vec<TableName> {
+    let statements = parse(pattern).unwrap_or_default();
+    // The parser takes the targets of a DELETE … USING for tables, though they may be aliases.
+    if matches!(&statements[..], [Statement::Delete(delete)] if delete.using.is_some()) {
+        return Vec::new();
     }
+    let mut relations = Relations(Vec::new());
+    let ControlFlow::Continue(()) = statements.visit(&mut relations);
+    relations.0
 }
 
 /// Whether the parser accepts the pattern. It rejects some that the servers take.
@@ -34,7 +34,7 @@ pub fn is_valid_syntax(pattern: &[u8]) -> bool {
     parse(&String::from_utf8_lossy(pattern)).is_some()
 }
 
-fn parse(pattern: &str) -> Option<Relations> {
+fn parse(pattern: &str) -> Option<Vec<Statement>> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return None;
     }
@@ -42,81 +42,13 @@ fn parse(pattern: &str) -> Option<Relations> {
         fuel: Cell::new(pattern.len()),
     };
     let parser = Parser::new(&dialect).with_recursion_limit(MAX_NESTING);
-    let statements = parser.try_with_sql(pattern).ok()?.parse_statements().ok()?;
-    // The parser takes the targets of a DELETE … USING for tables, though they may be aliases.
-    let deletes_using =
-        matches!(&statements[..], [Statement::Delete(delete)] if delete.using.is_some());
-    let mut relations = Relations::default();
-    let ControlFlow::Continue(()) = statements.visit(&mut relations);
-    if deletes_using {
-        relations.tables.clear();
-    }
-    Some(relations)
+    parser.try_with_sql(pattern).ok()?.parse_statements().ok()
 }
 
-#[derive(Default)]
-struct Relations {
-    tables: Vec<TableName>,
-    /// How often each name was used for a common table expression.
-    expressions: BTreeMap<TableName, usize>,
-    /// One for each query that the visitor is in.
-    scopes: Vec<Scope>,
-}
-
-struct Scope {
-    /// The expressions of its WITH, each with the address of its query.
-    defined: Vec<(String, *const Query)>,
-    /// How many of them can be referred to here.
-    visible: usize,
-    recursive: bool,
-}
-
-fn spelled(ident: &Ident) -> String {
-    match ident.quote_style {
-        Some(_) => ident.value.clone(),
-        None => tables::unqualified(&ident.value),
-    }
-}
-
-impl Scope {
-    fn position(&self, query: &Query) -> Option<usize> {
-        self.defined
-            .iter()
-            .position(|(_, own)| std::ptr::eq(*own, query))
-    }
-}
+struct Relations(Vec<TableName>);
 
 impl Visitor for Relations {
     type Break = Infallible;
-
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Infallible> {
-        // Inside its own definition, a name still means the table, unless the WITH is recursive.
-        if let Some(scope) = self.scopes.last_mut()
-            && let Some(position) = scope.position(query)
-        {
-            scope.visible = position + usize::from(scope.recursive);
-        }
-        let defined: Vec<_> = (query.with.iter().flat_map(|with| &with.cte_tables))
-            .map(|cte| (spelled(&cte.alias.name), &raw const *cte.query))
-            .collect();
-        let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
-        self.scopes.push(Scope {
-            visible: defined.len(),
-            defined,
-            recursive,
-        });
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Infallible> {
-        self.scopes.pop();
-        if let Some(scope) = self.scopes.last_mut()
-            && scope.position(query).is_some()
-        {
-            scope.visible = scope.defined.len();
-        }
-        ControlFlow::Continue(())
-    }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
         let TableFactor::Table {
@@ -127,24 +59,18 @@ impl Visitor for Relations {
         };
         let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
         match parts[..] {
-            [database, name] => self.tables.push(TableName {
+            [database, name] => self.0.push(TableName {
                 database: Some(database.value.clone()),
                 name: name.value.clone(),
             }),
             [name] if name.quote_style.is_some() || is_name(&name.value) => {
-                let table = TableName {
+                self.0.push(TableName {
                     database: None,
-                    name: spelled(name),
-                };
-                let mut visible = self
-                    .scopes
-                    .iter()
-                    .flat_map(|scope| &scope.defined[..scope.visible]);
-                if visible.any(|(defined, _)| *defined == table.name) {
-                    *self.expressions.entry(table).or_default() += 1;
-                } else {
-                    self.tables.push(table);
-                }
+                    name: match name.quote_style {
+                        Some(_) => name.value.clone(),
+                        None => tables::unqualified(&name.value),
+                    },
+                })
             }
             _ => {}
         }

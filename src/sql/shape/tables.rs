@@ -1,17 +1,19 @@
 //! Finds the tables of a pattern from its words alone, in one pass. It works on any statement,
 //! and where it errs it names too many.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::TableName;
+use super::ctes::CteScopes;
 use crate::sql::pattern::{Words, is_keyword, is_name};
 
-/// Each table with the number of times that it is named.
-pub fn of(pattern: &str) -> BTreeMap<TableName, usize> {
+/// The tables, and the common table expressions that stand where a table could.
+pub fn of(pattern: &str) -> (BTreeSet<TableName>, BTreeSet<TableName>) {
     let found = Finder::run(pattern);
-    let mut tables = BTreeMap::new();
+    let (mut tables, mut ctes) = (BTreeSet::new(), BTreeSet::new());
     for span in found.spans {
+        let is_cte = found.cte_starts.binary_search(&span.start).is_ok();
         let mut parts = Words::new(&pattern[span]).filter(|&word| word != ".");
         let table = match (parts.next().unwrap_or(""), parts.next()) {
             (database, Some(name)) => TableName {
@@ -23,12 +25,16 @@ pub fn of(pattern: &str) -> BTreeMap<TableName, usize> {
                 name: unqualified(name),
             },
         };
-        *tables.entry(table).or_default() += 1;
+        if is_cte {
+            ctes.insert(table);
+        } else {
+            tables.insert(table);
+        }
     }
-    tables
+    (tables, ctes)
 }
 
-/// Where the pattern names tables, in order.
+/// Where the pattern names tables and common table expressions, in order.
 pub fn spans(pattern: &str) -> Vec<Range<usize>> {
     Finder::run(pattern).spans
 }
@@ -82,6 +88,9 @@ struct Level {
 struct Finder<'a> {
     words: Words<'a>,
     spans: Vec<Range<usize>>,
+    ctes: CteScopes<'a>,
+    /// Where those of the spans start that name a common table expression.
+    cte_starts: Vec<usize>,
     /// Stands in for the current database: `SHOW COLUMNS FROM t FROM db`, `EXPLAIN FOR SCHEMA db`.
     database: Option<&'a str>,
     /// The first word of the statement; a block has several.
@@ -101,6 +110,8 @@ impl<'a> Finder<'a> {
         let mut finder = Self {
             words: Words::new(pattern),
             spans: Vec::new(),
+            ctes: CteScopes::default(),
+            cte_starts: Vec::new(),
             database: None,
             verb: "",
             previous: "",
@@ -114,6 +125,8 @@ impl<'a> Finder<'a> {
             finder.show();
         }
         while let Some(word) = finder.words.next() {
+            let touches_parenthesis = pattern[finder.words.position()..].starts_with('(');
+            finder.ctes.step(finder.previous, word, touches_parenthesis);
             finder.step(word);
             if !matches!(word, "TEMPORARY" | "LOCAL" | "NO_WRITE_TO_BINLOG") {
                 finder.previous = word;
@@ -150,6 +163,8 @@ impl<'a> Finder<'a> {
         let start = self.words.position() - first.len();
         if self.words.peek() == ["."] {
             self.words.nth(1);
+        } else if self.ctes.defines(first) {
+            self.cte_starts.push(start);
         }
         self.spans.push(start..self.words.position());
     }

@@ -2,6 +2,7 @@ mod batches;
 mod effects;
 mod patterns;
 mod properties;
+mod repeats;
 mod shapes;
 
 use super::*;

@@ -28,7 +28,7 @@ const GAPS: [&str; 9] = [
 
 const FRAGMENTS: &str = "select insert values value row in from join with as set statement for begin end if then \
     until declare create procedure execute immediate prepare using explain analyze names gbk sql_mode= concat( \
-    wlm show columns delete table identified password a _a date null default ( ( ) ) , , ; ; . - ' \" ` [ ] \\ \
+    or or when case else field( least( json_set( recursive wlm show columns delete table identified password a _a date null default ( ( ) ) , , ; ; . - ' \" ` [ ] \\ \
     @ @@ ? 1 0x 1e $ $$ /* /*! /*!50000 /*M! /*+ */ -- # x' é";
 
 fn literal() -> impl Strategy<Value = String> {
@@ -104,6 +104,8 @@ proptest! {
                 Shape::of(batch.pattern(statement));
             }
             Shape::of(&sql);
+            refolded(&sql);
+            without_names(&sql);
             mask_passwords(&sql, dialect);
             tags(&sql, dialect).for_each(drop);
         }

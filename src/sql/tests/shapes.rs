@@ -211,9 +211,29 @@ fn a_common_table_expression_is_no_table_but_hides_none() {
         with a as (select 1) select 1 from a, db.a => db.a
         with a as (select 1) select 1 from a where 1 in (with b as (select 1) select 1 from b, a) =>
         select 1 from (with a as (select 1) select 1 from a) x where 1 in (table a) => a
-        insert into a with a as (select 1) select 1 from a => a",
+        insert into a with a as (select 1) select 1 from a => a
+        with c as (select 1 a) select cast(a as decimal(9,2)) from c lock in share mode =>
+        create table t as with c as (select 1 from a) select * from c => a t
+        create view v as with c as (select 1) select * from c with check option => v
+        explain with c as (select 1) select * from c join b => b
+        set @a = (with c as (select 1) table c), @b = (table c) => c
+        with c as (select 1) update t, c set a = 1 => t
+        with recursive b as (select 1), c (n) as (select n from c) cycle n restrict, d as (table c) table d =>
+        with `order` as (select 1), date as (select 1) select 1 from `order`, date =>
+        with C as (select 1) select 1 from c => c
+        with c as (select 1) select 1 from b group by a with rollup union select 1 from c => b
+        select 1 from b group by a with rollup window c as (), d as () union select 1 from c, d => b c d
+        with c as (select 1), d as (with e as (select 1 from c) select 1 from e) select 1 from d =>
+        with c as (select 1) select (with e as (select 1) select 1 from c, e) =>
+        with c as (select 1) select 1 from (with e as (select 1 from c) select 1 from e) x => c
+        begin not atomic with c as (select 1) select 1 from c; delete from c; end => c",
         tables,
     );
+    let long = format!(
+        "with c as (select 1) select {}1 from c, t",
+        "a + ".repeat(2000)
+    );
+    assert_eq!(tables(&long), "t");
 }
 
 #[test]
@@ -264,6 +284,8 @@ fn deep_and_ambiguous_nesting_is_read_in_bounded_time_and_stack() {
         "a in (",
         "1 from (",
         "1 union select ",
+        "(with d as (select ",
+        "(a = 1 or ",
     ];
     for opener in openers {
         for depth in [20, 200, 1000, 20_000] {

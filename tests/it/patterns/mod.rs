@@ -5,7 +5,7 @@ mod generator;
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use wlm_proxy::sql::{Batch, Dialect};
+use wlm_proxy::sql::{Batch, Dialect, PatternHash};
 
 use crate::support::raw::Caps;
 use crate::support::*;
@@ -85,6 +85,22 @@ async fn generated_statements_are_grouped_as_mysql_groups_them(db: Db) {
     );
     assert!(compared > 4000, "MySQL accepted only {compared} statements");
     println!("{compared} statements, {} patterns", by_pattern.len());
+}
+
+/// None of these statements has a repeat that folds, so format 1 of the store gave the same figure.
+#[test]
+fn generated_statements_keep_their_hashes() {
+    let mut random = Rng::with_seed(3);
+    let mut patterns = String::new();
+    for _ in 0..5000 {
+        let words = generator::structure(&mut random);
+        patterns += &pattern(&generator::spell(&words, &mut random));
+    }
+    assert!(patterns.matches(" OR ").count() > 500 && patterns.matches(" WHEN ").count() > 200);
+    assert_eq!(
+        PatternHash::of(patterns.as_bytes()),
+        PatternHash(5746303429928050699)
+    );
 }
 
 #[test]
