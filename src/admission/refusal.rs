@@ -41,6 +41,10 @@ pub enum Refusal {
     TooManyStatements,
     #[error("the types of its parameters were in a packet that was refused; bind them again")]
     TypesLost,
+    #[error(
+        "SET SESSION AUTHORIZATION would hide the session's user from rules; log in as that user, or send a change of user"
+    )]
+    SetAuthorization,
 }
 
 impl Refusal {
@@ -67,6 +71,7 @@ impl Refusal {
             }
             Self::TooManyStatements => (ER_USER_LIMIT_REACHED, "too_many_statements"),
             Self::TypesLost => (ER_WRONG_ARGUMENTS, "types_lost"),
+            Self::SetAuthorization => (ER_NOT_SUPPORTED_YET, "set_authorization"),
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Authentication<'a> {
     packet_limit: usize,
     awaited: Awaited,
     plugin: Plugin,
+    /// The server has been given a real user name, and has not yet judged it.
+    is_named: bool,
 }
 
 impl<'a> Authentication<'a> {
@@ -36,6 +38,7 @@ impl<'a> Authentication<'a> {
             packet_limit,
             awaited: Awaited::Login,
             plugin: Plugin::Native,
+            is_named: false,
         }
     }
 
@@ -75,7 +78,7 @@ impl<'a> Authentication<'a> {
 
     /// Sends the packet that names the user, whose proof is made for `plugin`.
     pub async fn start(&mut self, packet: &[u8], plugin: Plugin) -> Result<(), Fault> {
-        self.plugin = plugin;
+        (self.plugin, self.is_named) = (plugin, true);
         self.send(packet).await
     }
 
@@ -88,7 +91,10 @@ impl<'a> Authentication<'a> {
     pub async fn receive(&mut self) -> Result<Vec<u8>, Fault> {
         let packet = self.connection.read_packet(self.packet_limit).await?;
         self.awaited = match self.step(&packet) {
-            AuthStep::Accepted | AuthStep::Denied => Awaited::Nothing,
+            AuthStep::Accepted | AuthStep::Denied => {
+                self.is_named = false;
+                Awaited::Nothing
+            }
             // The password was in the server's cache, and the OK follows.
             AuthStep::More([3]) if self.plugin == Plugin::CachingSha2 => Awaited::Nothing,
             AuthStep::More(_) => Awaited::Answer,
@@ -123,6 +129,28 @@ impl<'a> Authentication<'a> {
             "cannot encrypt the password with the server's RSA key; use TLS to the server",
         ))?;
         self.send(&sealed).await
+    }
+
+    /// Whether [`Self::withdraw`] would be a failed login of a real account, which can lock it, where
+    /// a client that leaves is none. The native and SHA-2 logins take an empty proof as they take
+    /// silence; the others may hand it on to PAM or a directory.
+    pub fn withdrawal_counts_against_account(&self) -> bool {
+        let takes_empty_proof = matches!(
+            self.plugin,
+            Plugin::Native | Plugin::CachingSha2 | Plugin::Sha256
+        );
+        self.is_named && !takes_empty_proof
+    }
+
+    /// Leaves as a client that vanishes does, and waits until the server has noticed. It holds that
+    /// against the proxy's host until the next login.
+    pub async fn abandon(&mut self) {
+        self.awaited = Awaited::Nothing;
+        let stream = &mut self.connection.stream;
+        stream.hang_up().await;
+        while stream.fill().await.is_ok() {
+            stream.consume(stream.pending().len());
+        }
     }
 
     /// Ends a login that will not be finished, in a way that the server does not hold against the

@@ -59,7 +59,8 @@ pub struct ServerConnection {
     /// As agreed at login, but for TLS.
     pub capabilities: Capabilities,
     thread: ServerThread,
-    flavor: Flavor,
+    dialect: Dialect,
+    version: Box<[u8]>,
     /// The newest that the server has sent; a change of user goes on with it.
     pub(super) nonce: Vec<u8>,
     pub(super) dialer: Arc<Dialer>,
@@ -87,7 +88,8 @@ impl ServerConnection {
                 id: greeting.connection_id,
                 opened: Instant::now(),
             },
-            flavor: Dialect::of_server(&greeting.version).flavor(),
+            dialect: dialect_of(&greeting),
+            version: greeting.version.as_slice().into(),
             nonce: greeting.nonce.clone(),
             dialer,
             unanswered,
@@ -100,7 +102,30 @@ impl ServerConnection {
     }
 
     pub fn flavor(&self) -> Flavor {
-        self.flavor
+        self.dialect.flavor()
+    }
+
+    /// By the greeting, whose version may be a false one; see [`Self::release`].
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// Whether the greeting had this `@@version`, before which MariaDB 10 puts a prefix.
+    pub fn shows_version(&self, version: &str) -> bool {
+        self.version.ends_with(version.as_bytes())
+    }
+
+    /// The version that the server was built as. MariaDB can be told to show any other
+    /// (`--version=8.0.36`), yet runs version comments by its own, which InnoDB still carries.
+    pub async fn release(&mut self) -> Result<Result<String, ErrorReply>, Fault> {
+        self.value(match self.flavor() {
+            Flavor::MySql => "SELECT CAST(@@version AS BINARY) LIMIT 1",
+            Flavor::MariaDb => {
+                "SELECT CAST(COALESCE(MAX(PLUGIN_AUTH_VERSION), @@version) AS BINARY) \
+                 FROM information_schema.PLUGINS WHERE PLUGIN_NAME = 'InnoDB' LIMIT 1"
+            }
+        })
+        .await
     }
 
     /// The one that made this connection.
@@ -187,6 +212,16 @@ impl ServerConnection {
     pub(super) async fn read_packet(&mut self, limit: usize) -> Result<Vec<u8>, Fault> {
         timed(&self.unanswered, self.stream.read_packet(limit)).await
     }
+}
+
+/// The one place that decides which server this is. Whatever version MariaDB shows, it clears the
+/// first capability bit.
+fn dialect_of(greeting: &Greeting) -> Dialect {
+    let shown = Dialect::of_server(&greeting.version);
+    if shown.flavor() == Flavor::MariaDb || greeting.capabilities.contains(Capabilities::MYSQL) {
+        return shown;
+    }
+    Dialect::of_release(Flavor::MariaDb, &String::from_utf8_lossy(&greeting.version))
 }
 
 /// A read that is dropped by a timeout leaves the clock running.

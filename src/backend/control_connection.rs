@@ -24,6 +24,7 @@ pub(super) struct ControlConnection {
     pub address: Option<SocketAddr>,
     pub incarnation: Incarnation,
     pub grant_lines: Vec<String>,
+    release: String,
     grants: Grants,
     sampler: Sampler,
 }
@@ -43,9 +44,11 @@ impl ControlConnection {
         let incarnation = Incarnation::read(&mut connection, previous).await?;
         let grant_lines = show_grants(&mut connection).await?;
         let sampler = Sampler::probe(&mut connection).await?;
-        let [version, account] = connection.row("SELECT @@version, CURRENT_USER()").await?;
+        let release = connection.release().await??;
+        let [account] = connection.row("SELECT CURRENT_USER()").await?;
         let grants = Grants::weigh(&Evidence {
-            version: &version,
+            flavor: connection.flavor(),
+            release: &release,
             account: &account,
             lines: &grant_lines,
             cancels_by_procedure,
@@ -56,6 +59,7 @@ impl ControlConnection {
             address,
             incarnation,
             grant_lines,
+            release,
             grants,
             sampler,
         })
@@ -73,7 +77,12 @@ impl ControlConnection {
     }
 
     pub async fn facts(&mut self) -> Result<ServerFacts, Error> {
-        ServerFacts::read(&mut self.connection, self.grants.clone()).await
+        ServerFacts::read(
+            &mut self.connection,
+            self.release.clone(),
+            self.grants.clone(),
+        )
+        .await
     }
 
     pub async fn sample(&mut self, ids: &[u32]) -> Result<Vec<Sample>, Error> {

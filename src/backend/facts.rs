@@ -4,17 +4,21 @@ use super::connection::{ServerConnection, number};
 use super::error::Error;
 use super::grants::Grants;
 use crate::sql::Flavor;
-use std::borrow::Cow;
 
 /// The server's global settings, as last read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerFacts {
     pub flavor: Flavor,
+    /// As the server shows it.
     pub version: String,
+    /// As it was built.
+    pub release: String,
     pub max_allowed_packet: usize,
     pub sql_mode: String,
     /// Whether the names of databases and tables are compared without regard to case.
     pub lower_case_table_names: bool,
+    /// Whether a password login can get another account's rights, by `GRANT PROXY`.
+    pub check_proxy_users: bool,
     /// The control account, as `user@host`.
     pub account: String,
     pub grants: Grants,
@@ -23,29 +27,24 @@ pub struct ServerFacts {
 impl ServerFacts {
     pub(super) async fn read(
         connection: &mut ServerConnection,
+        release: String,
         grants: Grants,
     ) -> Result<Self, Error> {
+        // MariaDB passes over the comment.
         let sql = "SELECT @@version, @@global.max_allowed_packet, \
-                   @@global.sql_mode, @@lower_case_table_names, CURRENT_USER()";
-        let [version, packet, sql_mode, lower_case, account] = connection.row(sql).await?;
+                   @@global.sql_mode, @@lower_case_table_names, \
+                   0 /*!50707 + @@global.check_proxy_users */, CURRENT_USER()";
+        let [version, packet, sql_mode, lower_case, proxies, account] = connection.row(sql).await?;
         Ok(Self {
             flavor: connection.flavor(),
             version,
+            release,
+            check_proxy_users: number(&proxies)? != 0,
             max_allowed_packet: number(&packet)? as usize,
             sql_mode,
             lower_case_table_names: number(&lower_case)? != 0,
             account,
             grants,
         })
-    }
-
-    /// The one spelling of all the names that the server takes for this database or table.
-    pub fn stored_name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        if !self.lower_case_table_names {
-            return name.into();
-        }
-        // Letter by letter, as the server does it.
-        let lower = |c: char| c.to_lowercase().next().unwrap_or(c);
-        name.chars().map(lower).collect()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::sql::Flavor;
+
 /// What a rule or a limit asks of the control account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -31,7 +33,8 @@ pub struct Grants {
 
 /// What the server says of a control connection.
 pub(super) struct Evidence<'a> {
-    pub version: &'a str,
+    pub flavor: Flavor,
+    pub release: &'a str,
     /// CURRENT_USER().
     pub account: &'a str,
     /// SHOW GRANTS, which on both servers takes in the roles that are active.
@@ -51,9 +54,9 @@ pub(super) enum MemoryView {
 
 impl Grants {
     pub(super) fn weigh(evidence: &Evidence) -> Self {
-        let mariadb = evidence.version.contains("MariaDB");
+        let mariadb = evidence.flavor == Flavor::MariaDb;
         let major = evidence
-            .version
+            .release
             .split('.')
             .next()
             .and_then(|n| n.parse().ok());
@@ -163,7 +166,8 @@ mod tests {
 
     fn weigh(version: &str, line: &str) -> Grants {
         Grants::weigh(&Evidence {
-            version,
+            flavor: crate::sql::Dialect::of_server(version.as_bytes()).flavor(),
+            release: version,
             account: "o'w@10.%",
             lines: &[line.to_owned()],
             cancels_by_procedure: false,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::connection::{Row, ServerConnection};
 use super::error::Error;
 use super::facts::ServerFacts;
-use crate::sql::Flavor;
+use crate::sql::{Flavor, names};
 
 /// Long enough for a mass cancel to ask once, and short beside a migration that swaps in a view.
 const REMEMBERED: Duration = Duration::from_secs(1);
@@ -28,22 +28,22 @@ pub(super) struct TableName {
 impl TableName {
     pub fn new(database: &str, table: &str, server: &ServerFacts) -> Self {
         Self {
-            database: server.stored_name(database).into(),
-            table: server.stored_name(table).into(),
+            database: names::stored(database, server.lower_case_table_names).into(),
+            table: names::stored(table, server.lower_case_table_names).into(),
         }
     }
 
     /// The server's own tables, which need no asking.
     pub fn is_built_in(&self, flavor: Flavor) -> bool {
         SYSTEM_SCHEMAS.contains(&&*self.database)
-            || self.database.eq_ignore_ascii_case("information_schema")
             || (flavor == Flavor::MariaDb && is_sequence(&self.table))
     }
 
     pub fn is_valid(&self) -> bool {
         let is_valid = |name: &str| {
             (1..=MAX_NAME).contains(&name.chars().count())
-                && name.chars().all(|c| ('\u{1}'..='\u{FFFF}').contains(&c))
+                && name.chars().all(|c| c != '\0')
+                && !names::is_doubtful(name)
         };
         is_valid(&self.database) && is_valid(&self.table)
     }

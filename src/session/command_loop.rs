@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 use super::budget::{SMALL, Share};
 use super::connections::Connections;
-use super::local::{LocalReplies, sets_priority};
+use super::local::{LocalReplies, sets_authorization, sets_priority};
 use super::login::{self, LoggedIn};
 use super::prepared::{Body, PreparedStatements};
 use super::query::{Outcome, QueryRunner};
@@ -131,6 +131,10 @@ impl Session {
             if self.admission.clearance() != Clearance::Clear {
                 Box::pin(self.outwait_cancel()).await?;
             }
+            if self.state.database_in_doubt {
+                let server = &mut self.connections.server;
+                Box::pin(login::confirm_database(server, &mut self.state)).await?;
+            }
             let command = Command::parse(request.payload(), self.connections.capabilities());
             if let Some(refusal) = &request.refusal {
                 Box::pin(self.refuse_oversized(&request, command.ok(), refusal)).await?;
@@ -223,6 +227,9 @@ impl Session {
         let refusal = match content {
             Content::Wlm => return Box::pin(self.local().run_wlm(sql, Encoding::Text)).await,
             Content::TooMany => Refusal::TooManyStatements,
+            Content::Sql if sets_authorization(self.admission.statements()) => {
+                Refusal::SetAuthorization
+            }
             Content::Sql => match self.hold_statements() {
                 Ok(()) => return self.run_statements(request, PLAIN, None).await,
                 Err(refusal) => refusal,
@@ -345,7 +352,11 @@ impl Session {
             }
             ControlCommand::UseDatabase(name) => {
                 if !self.pass(request, PLAIN).await?.is_error() {
-                    self.state.database = String::from_utf8_lossy(name).into_owned();
+                    let name = self
+                        .state
+                        .dialect
+                        .database_name(&String::from_utf8_lossy(name));
+                    self.state.follow(&Effect::Use(name));
                 }
             }
             ControlCommand::ResetConnection => {

@@ -32,6 +32,12 @@ pub fn sets_priority(statements: &[ParsedStatement]) -> bool {
         .any(|it| matches!(it.effect, Effect::SetPriority(_)))
 }
 
+pub fn sets_authorization(statements: &[ParsedStatement]) -> bool {
+    statements
+        .iter()
+        .any(|it| matches!(it.effect, Effect::SetAuthorization))
+}
+
 impl LocalReplies<'_> {
     pub async fn run_wlm(mut self, text: Bytes, encoding: Encoding) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Wlm);

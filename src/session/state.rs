@@ -19,6 +19,8 @@ pub struct SessionState {
     /// The account's bare user name, once the server has been asked for it.
     pub account: Option<String>,
     pub database: String,
+    /// The server may have read the name otherwise, and is to be asked before the next command.
+    pub database_in_doubt: bool,
     pub dialect: Dialect,
     pub priority: Priority,
     /// The last that the server reported, amended after errors, which carry none.
@@ -62,6 +64,7 @@ impl SessionState {
             origin,
             account: None,
             database: String::new(),
+            database_in_doubt: false,
             dialect,
             priority: Priority::default(),
             status: Status::AUTOCOMMIT,
@@ -169,9 +172,12 @@ impl SessionState {
 
     /// For each statement that succeeded. The in-transaction flag alone would not do: it stays
     /// set across BEGIN and COMMIT AND CHAIN.
-    fn follow(&mut self, effect: &Effect) {
+    pub fn follow(&mut self, effect: &Effect) {
         self.dialect.follow(effect);
         self.mode_flags.follow(effect);
+        if let Effect::Use(name) | Effect::DropDatabase(name) = effect {
+            self.database_in_doubt = crate::sql::names::is_doubtful(name);
+        }
         let locks = &mut self.locks;
         match effect {
             Effect::Use(database) => self.database.clone_from(database),

@@ -14,6 +14,8 @@ pub struct Dialect {
     flavor: Flavor,
     /// As executable comments write it: 8.0.36 is 80036.
     pub(super) version: u32,
+    /// The server's `lower_case_table_names`.
+    pub lower_case_names: bool,
     // `None` after a SET whose value only the server knows.
     charset: Option<Charset>,
     ansi_quotes: Option<bool>,
@@ -37,6 +39,7 @@ impl Default for Dialect {
         Self {
             flavor: Flavor::MySql,
             version: 90600,
+            lower_case_names: false,
             charset: Some(Charset::default()),
             ansi_quotes: Some(false),
             no_backslash_escapes: Some(false),
@@ -55,20 +58,35 @@ impl Dialect {
             None if text.contains("mariadb") => (Flavor::MariaDb, &*text),
             None => (Flavor::MySql, &*text),
         };
-        let mut parts = text.split(|c: char| !c.is_ascii_digit());
+        Self::of_release(flavor, text)
+    }
+
+    /// `release` starts with the version's three numbers.
+    pub fn of_release(flavor: Flavor, release: &str) -> Self {
+        let mut dialect = Self {
+            flavor,
+            ..Self::default()
+        };
+        dialect.set_release(release);
+        dialect
+    }
+
+    pub fn set_release(&mut self, release: &str) {
+        let mut parts = release.split(|c: char| !c.is_ascii_digit());
         let mut part = || parts.next().and_then(|part| part.parse::<u8>().ok());
-        let version = [part(), part(), part()].into_iter().fold(0, |sum, part| {
+        self.version = [part(), part(), part()].into_iter().fold(0, |sum, part| {
             sum * 100 + u32::from(part.unwrap_or(0).min(99))
         });
-        Self {
-            flavor,
-            version,
-            ..Self::default()
-        }
     }
 
     pub fn flavor(self) -> Flavor {
         self.flavor
+    }
+
+    /// How the server spells the database that a client names so. A NUL ends the name.
+    pub fn database_name(self, name: &str) -> String {
+        let name = name.split('\0').next().unwrap_or_default();
+        super::names::stored(name, self.lower_case_names).into_owned()
     }
 
     /// From the collation id of a login or a change of user.

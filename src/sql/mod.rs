@@ -9,6 +9,7 @@ mod charset;
 mod dialect;
 mod lexer;
 mod mode_flags;
+pub mod names;
 mod passwords;
 mod pattern;
 mod priority;

@@ -74,6 +74,8 @@ pub enum Effect {
     },
     /// `SET query_priority = …`, which the proxy answers. `None` stands for `DEFAULT`.
     SetPriority(Result<Option<Priority>, BadPriority>),
+    /// MariaDB's `SET SESSION AUTHORIZATION`, which the proxy refuses.
+    SetAuthorization,
     /// A `SET` of something that the proxy tracks.
     Set(SessionChange),
     Begin,

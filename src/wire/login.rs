@@ -69,6 +69,12 @@ impl<'a> Login<'a> {
         Capabilities::from_bits_truncate(flags.into()).contains(Capabilities::SSL)
     }
 
+    /// Some clients ask for it though it is not offered, and then compress all that they send.
+    pub fn asks_for_compression(payload: &[u8]) -> bool {
+        const ZLIB: u8 = 1 << 5;
+        payload.first().is_some_and(|flags| flags & ZLIB != 0)
+    }
+
     pub fn parse(payload: &'a [u8], offered: Capabilities) -> Result<Self, Malformed> {
         let mut cursor = Cursor::new(payload, "login packet");
         let basic = cursor.u32()?;

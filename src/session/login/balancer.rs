@@ -7,11 +7,21 @@ use ppp::{HeaderResult, PartialResult, v1, v2};
 use crate::net::PacketStream;
 use crate::net::{Fault, Party};
 
+const MAX_V1_LINE: usize = 107;
+
 /// `None` for the balancer's own connections, such as health checks.
 pub async fn read_header(client: &mut PacketStream) -> Result<Option<SocketAddr>, Fault> {
     loop {
         client.fill().await?;
-        let (length, source) = match HeaderResult::parse(client.pending()) {
+        let pending = client.pending();
+        // The parser takes some unfinished lines for wrong ones.
+        if pending.starts_with(b"PROXY ")
+            && !pending.contains(&b'\n')
+            && pending.len() < MAX_V1_LINE
+        {
+            continue;
+        }
+        let (length, source) = match HeaderResult::parse(pending) {
             header if header.is_incomplete() => continue,
             HeaderResult::V1(Ok(header)) => (
                 header.header.len(),

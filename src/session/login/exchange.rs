@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -12,11 +13,14 @@ use crate::config::Limits;
 use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::session::shared::{Reloadable, Shared};
 use crate::wire::answer::Answer;
+use crate::wire::frame::Head;
 use crate::wire::{AuthStep, Capabilities, Greeting, Login, Plugin, ServerError};
 
 /// For telling a client why it is turned away, and for withdrawing its login.
 pub const FAREWELL: Duration = Duration::from_secs(2);
 const BAD_HANDSHAKE: u16 = 1043;
+/// Each takes up to four sequence ids, of 256.
+const MAX_ROUNDS: usize = 60;
 
 pub struct Exchange<'a> {
     pub shared: &'a Shared,
@@ -48,6 +52,12 @@ impl Exchange<'_> {
             return Err(
                 Party::Client.fault("this proxy takes only encrypted connections (tls.require)")
             );
+        }
+        if Login::asks_for_compression(&response) {
+            return Err(Party::Client.fault(
+                "the client insists on compression, which the proxy does not offer; turn off its \
+                 compress option",
+            ));
         }
         Ok((response, offered))
     }
@@ -81,14 +91,14 @@ impl Exchange<'_> {
         self.relay(&self.forwardable(login), login.plugin).await
     }
 
-    /// The fault of a login whose time has run out.
-    pub fn timed_out(&self) -> Fault {
+    /// The outcome of a step of the login, which had until a deadline.
+    pub fn in_time<T>(&self, outcome: Result<Result<T, Fault>, Elapsed>) -> Result<T, Fault> {
         let party = if self.server.is_servers_turn() {
             Party::Server
         } else {
             Party::Client
         };
-        late(party, self.limits)
+        outcome.unwrap_or_else(|_| Err(late(party, self.limits)))
     }
 
     /// Leaves the server no half-done handshake, and tells the client of the fault.
@@ -98,10 +108,18 @@ impl Exchange<'_> {
             Party::Server => ErrorKind::ER_UNKNOWN_ERROR,
             Party::Client | Party::Proxy => ErrorKind::ER_ACCESS_DENIED_ERROR,
         };
-        let _ = timeout(FAREWELL, self.server.withdraw()).await;
+        let abandons = self.server.withdrawal_counts_against_account();
+        if abandons {
+            let _ = timeout(FAREWELL, self.server.abandon()).await;
+        } else {
+            let _ = timeout(FAREWELL, self.server.withdraw()).await;
+        }
         let mut answer = Answer::new(self.client.sequence, self.server.connection.capabilities);
         answer.error(kind, &fault.message());
         let _ = timeout(FAREWELL, self.client.send(answer.bytes())).await;
+        if abandons {
+            self.shared.backend.clear_connect_errors().await;
+        }
         fault
     }
 
@@ -121,11 +139,20 @@ impl Exchange<'_> {
         }
     }
 
-    /// The client is read only in answer to a challenge, so none of its packets can slip through
-    /// as a command behind the OK.
+    /// No packet of the client's can slip through as a command behind the OK: the server takes one
+    /// only with sequence id 0, and the rounds end before the ids wrap round to that.
     async fn relay(&mut self, first: &[u8], plugin: Plugin) -> Result<Vec<u8>, Fault> {
         self.server.start(first, plugin).await?;
-        loop {
+        for round in 0..MAX_ROUNDS {
+            // The first packet only proposes a method.
+            if round > 0
+                && self.server.plugin() == Plugin::Other
+                && self.client_speaks_first().await?
+            {
+                let packet = self.client.read_packet(self.limits.login_packet).await?;
+                self.server.send(&packet).await?;
+                continue;
+            }
             let packet = self.server.receive().await?;
             let plugin = self.server.plugin();
             let asks_for_password = match self.server.step(&packet) {
@@ -140,7 +167,7 @@ impl Exchange<'_> {
                 AuthStep::Switch { .. } => plugin == Plugin::Sha256,
                 AuthStep::More(data) => plugin == Plugin::CachingSha2 && data == [4],
             };
-            if self.server.is_servers_turn() {
+            if self.server.is_servers_turn() || plugin == Plugin::Other {
                 self.client.send_packet(&packet).await?;
                 continue;
             }
@@ -163,6 +190,25 @@ impl Exchange<'_> {
                 self.server.send(&answer).await?;
             }
         }
+        Err(Party::Client.fault(format!("the login took over {MAX_ROUNDS} rounds")))
+    }
+
+    /// In a login method that the proxy does not know, the two need not take turns: the server's
+    /// last word in SASL or Kerberos gets no answer, and the OK follows it.
+    async fn client_speaks_first(&mut self) -> Result<bool, Fault> {
+        let server = &mut self.server.connection.stream;
+        while server.pending().is_empty() {
+            if let Some(head) = Head::parse(self.client.pending()) {
+                // Else it is a command that was sent ahead.
+                return Ok(head.sequence != 0);
+            }
+            tokio::select! {
+                biased;
+                filled = server.fill() => filled?,
+                filled = self.client.fill() => filled?,
+            }
+        }
+        Ok(false)
     }
 
     async fn ask_client(&mut self, packet: &[u8]) -> Result<Vec<u8>, Fault> {

@@ -3,6 +3,7 @@
 mod account;
 mod balancer;
 mod exchange;
+mod expired;
 mod host;
 mod identity;
 
@@ -15,9 +16,10 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::account::Account;
-pub use self::identity::change_user;
+pub use self::identity::{change_user, confirm_database};
 
 use self::exchange::{Exchange, FAREWELL, late};
+use self::identity::Identification;
 use super::budget::Share;
 use super::connections::Connections;
 use super::files::FileLimit;
@@ -26,7 +28,6 @@ use super::state::{Origin, SessionState};
 use crate::backend::{Authentication, Dialled};
 use crate::config::{Limits, Settings};
 use crate::net::{Fault, PacketStream, Party, Stream};
-use crate::sql::Dialect;
 use crate::wire::answer::Answer;
 use crate::wire::{Capabilities, Login};
 use crate::workload::Client;
@@ -61,7 +62,7 @@ pub async fn open(
         Some(limits.client_stall),
     );
 
-    let (place, _pending) = match take_places(shared, limits) {
+    let (place, pending) = match take_places(shared, limits) {
         Ok(places) => places,
         Err(fault) => {
             return Err(turn_away(&mut client, ErrorKind::ER_CON_COUNT_ERROR, fault).await);
@@ -100,7 +101,7 @@ pub async fn open(
     let mut state = SessionState::new(
         Arc::new(Client::new("", address)),
         origin,
-        Dialect::of_server(&greeting.version),
+        server.dialect(),
         greeting.collation.into(),
     );
     state.reset(shared.backend.facts());
@@ -112,15 +113,22 @@ pub async fn open(
         server: Authentication::login(&mut server, limits.login_packet),
     };
     let login = async {
-        let (response, offered) = exchange.greet(&greeting, &current).await?;
+        let greeted = timeout_at(deadline, exchange.greet(&greeting, &current)).await;
+        let (response, offered) = exchange.in_time(greeted)?;
         let login = Login::parse(&response, offered).map_err(Party::Client.blame())?;
-        let verdict = exchange.log_in(&greeting, &login).await?;
-        exchange
-            .conclude(&verdict, &login, settings, &mut state, None)
+        let verdict = timeout_at(deadline, exchange.log_in(&greeting, &login)).await;
+        let verdict = exchange.in_time(verdict)?;
+        let mut identification = Identification {
+            login: &login,
+            settings,
+            state: &mut state,
+            before: None,
+        };
+        identification
+            .conclude(&mut exchange, verdict, deadline, Some(pending))
             .await
     };
-    let outcome = timeout_at(deadline, login).await;
-    match outcome.unwrap_or_else(|_| Err(exchange.timed_out())) {
+    match login.await {
         Ok(true) => {}
         Ok(false) => return Ok(None),
         Err(fault) => return Err(exchange.abort(fault).await),

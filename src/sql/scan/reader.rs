@@ -6,6 +6,7 @@ use super::wrappers::{self, Wrapper};
 use super::{Batch, blocks, effects};
 use crate::sql::dialect::Quoting;
 use crate::sql::lexer::{Lexeme, Lexer, Role, Token};
+use crate::sql::names;
 use crate::sql::pattern::{self, Writer};
 use crate::sql::{Dialect, Effect, PatternHash, Statement};
 
@@ -115,6 +116,14 @@ impl<'b> Reader<'b> {
         } else {
             effects::of(first, lexer.clone())
         };
+        if let Effect::Use(name) | Effect::DropDatabase(name) = &mut effect {
+            // The session asks the server about a doubtful name, but only once the packet has run.
+            let mut rest = lexer.clone().skip_while(|token| !token.is(b';'));
+            if names::is_doubtful(name) && rest.any(|token| !token.is(b';')) {
+                *name = names::converted(name);
+            }
+            *name = self.dialect.database_name(name);
+        }
         if restores_mode && let Effect::Set(change) = &mut effect {
             (change.ansi_quotes, change.no_backslash_escapes) = Default::default();
         }

@@ -22,6 +22,9 @@ pub fn effect(lexer: &mut Lexer) -> Effect {
         } else if lexer.eat_any(&["SESSION", "LOCAL"]) {
             is_session = true;
         }
+        if names_an_account(lexer.clone()) {
+            return Effect::SetAuthorization;
+        }
         if lexer.eat_any(&["NAMES", "CHARSET"])
             || (lexer.eat_any(&["CHARACTER", "CHAR"]) && lexer.eat("SET"))
         {
@@ -51,6 +54,15 @@ pub fn effect(lexer: &mut Lexer) -> Effect {
     } else {
         Effect::Set(change)
     }
+}
+
+/// `AUTHORIZATION`, and not as the name of a variable.
+fn names_an_account(mut lexer: Lexer) -> bool {
+    let is_the_word = |token| lexer.bytes(token).eq_ignore_ascii_case(b"AUTHORIZATION");
+    lexer.clone().step().is_some_and(is_the_word)
+        && lexer
+            .nth(1)
+            .is_some_and(|token| !b"=:.".iter().any(|&symbol| token.is(symbol)))
 }
 
 /// Reads the left side of an assignment with its `=`, and returns the variable's bare name in

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::TableName;
 use super::ctes::CteScopes;
+use crate::sql::names;
 use crate::sql::pattern::{Words, is_keyword, is_name};
 
 /// The tables, and the common table expressions that stand where a table could.
@@ -25,6 +26,15 @@ pub fn of(pattern: &str) -> (BTreeSet<TableName>, BTreeSet<TableName>) {
                 name: unqualified(name),
             },
         };
+        let database = table.database.as_deref();
+        if !is_cte && (names::is_doubtful(&table.name) || database.is_some_and(names::is_doubtful))
+        {
+            let converted = TableName {
+                database: database.map(names::converted),
+                name: names::converted(&table.name),
+            };
+            tables.insert(converted);
+        }
         if is_cte {
             ctes.insert(table);
         } else {

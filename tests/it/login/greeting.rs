@@ -43,7 +43,7 @@ async fn the_greeting_is_the_servers_own_less_what_the_proxy_cannot_follow(db: D
 async fn capabilities_that_were_not_offered_do_not_reach_the_server(db: Db) {
     let proxy = db.proxy().start().await;
     let offers = proxy.raw(&db.app).await.greeting.offers();
-    let unoffered = (UNOFFERED | Caps::CLIENT_QUERY_ATTRIBUTES) - offers;
+    let unoffered = (UNOFFERED | Caps::CLIENT_QUERY_ATTRIBUTES) - offers - Caps::CLIENT_COMPRESS;
     for tls in [false, true] {
         let mut raw = Login {
             unoffered,
@@ -72,6 +72,19 @@ async fn clients_that_want_compression_go_without(db: Db) {
         };
         let output = run(proxy.cli(flavor, &db.app).args([flag, "-N", "-e", sql])).await;
         assert_eq!(output.success().trim().len(), 100_000);
+    }
+}
+
+/// As the pure Python Connector/Python does, which then compresses whatever was agreed.
+async fn a_client_that_insists_on_compression_is_told_why_it_cannot_log_in(db: Db) {
+    let proxy = db.proxy().start().await;
+    for tls in [false, true] {
+        let login = Login {
+            unoffered: Caps::CLIENT_COMPRESS,
+            ..login(&db.app, tls)
+        };
+        let error = refusal(&login, &proxy).await;
+        assert!(error.message.contains("compress option"), "{error}");
     }
 }
 
@@ -197,6 +210,7 @@ on_each_server!(
     the_greeting_is_the_servers_own_less_what_the_proxy_cannot_follow,
     capabilities_that_were_not_offered_do_not_reach_the_server,
     clients_that_want_compression_go_without,
+    a_client_that_insists_on_compression_is_told_why_it_cannot_log_in,
     behaviour_flags_reach_the_server,
     a_handshake_that_the_client_abandons_is_finished_with_the_server,
     a_refusal_at_login_is_the_servers_own,

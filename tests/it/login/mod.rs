@@ -2,6 +2,8 @@
 
 mod change_user;
 mod greeting;
+mod methods;
+mod names;
 mod origin;
 mod plugins;
 mod tls;

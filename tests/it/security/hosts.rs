@@ -97,6 +97,9 @@ async fn other_hosts_reach_only_their_accounts_and_cannot_get_the_proxy_blocked(
     accounts_keep_to_their_hosts(&db, proxy.address.port()).await;
     probes_block_nobody(&db, proxy.address.port()).await;
     an_unusable_control_account_blocks_nobody(&db).await;
+    if flavor == Flavor::MariaDb {
+        abandoned_ed25519_logins_block_nobody(&db, proxy.address.port()).await;
+    }
 }
 
 async fn an_unusable_control_account_blocks_nobody(db: &Db) {
@@ -118,6 +121,15 @@ async fn an_unusable_control_account_blocks_nobody(db: &Db) {
             "{output:?}"
         );
     }
+}
+
+async fn abandoned_ed25519_logins_block_nobody(db: &Db, port: u16) {
+    let start = [1, 0x82, 0x08, 0, 0, 0, 0, 1, 45];
+    let login = raw::frames(1, &[&start[..], &[0; 23], b"odd\0\0none\0"].concat());
+    for _ in 0..20 {
+        probe(socket(AFAR, port).await, &login).await;
+    }
+    assert_eq!(log_in(socket(AFAR, port).await, &db.app).await.err(), None);
 }
 
 async fn accounts_keep_to_their_hosts(db: &Db, port: u16) {
