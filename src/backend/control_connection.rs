@@ -105,10 +105,28 @@ pub async fn connect(dialer: Dialer) -> Result<ServerConnection, Error> {
     Ok(log_in(Arc::new(dialer), &Unanswered::default()).await?.0)
 }
 
-/// Logs in as the control account, and says which address answered.
+/// Logs in as the control account, and says which address answered. Where `ssl-mode` would take a
+/// server without TLS, it also takes one whose TLS is too old to use: time limits depend on it.
 pub(super) async fn log_in(
     dialer: Arc<Dialer>,
     unanswered: &Unanswered,
+) -> Result<(ServerConnection, Option<SocketAddr>), Error> {
+    match try_log_in(Arc::clone(&dialer), unanswered, true).await {
+        Err(Error::Tls(fault)) if !dialer.requires_tls() => {
+            let plain = try_log_in(Arc::clone(&dialer), unanswered, false).await?;
+            dialer.warned_of_tls.call_once(|| {
+                tracing::warn!(cause = %fault.cause, "a control connection is not encrypted");
+            });
+            Ok(plain)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn try_log_in(
+    dialer: Arc<Dialer>,
+    unanswered: &Unanswered,
+    may_encrypt: bool,
 ) -> Result<(ServerConnection, Option<SocketAddr>), Error> {
     let stream = dialer.connect(None).await.inspect_err(|error| {
         // A refusal is an answer.
@@ -129,7 +147,11 @@ pub(super) async fn log_in(
         Dialled::TurnedAway(packet) => return Err(denial(&packet)),
     };
     let mut login = Authentication::login(&mut connection, limits.login_packet);
-    if let Err(error) = authenticate(&mut login, greeting.capabilities).await {
+    let mut offered = greeting.capabilities;
+    if !may_encrypt {
+        offered.remove(Capabilities::SSL);
+    }
+    if let Err(error) = authenticate(&mut login, offered).await {
         let _ = login.withdraw().await;
         return Err(match error {
             Error::Connection(fault) if fault.party == Party::Proxy => {
@@ -148,7 +170,10 @@ async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> 
     let mut flags = Capabilities::MULTI_RESULTS;
     if encrypt.map_err(Party::Proxy.blame())? {
         flags |= Capabilities::SSL;
-        login.encrypt(&Login::preamble(flags)).await?;
+        login
+            .encrypt(&Login::preamble(flags))
+            .await
+            .map_err(Error::Tls)?;
     }
     let first = Login::native(flags, &dialer.url.user, &proof(login, password)?);
     login.start(&first, Plugin::Native).await?;

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Once;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -34,6 +35,8 @@ pub struct Dialer {
     tls: TlsConnector,
     /// The server's pinned RSA key, in PEM.
     pub(super) public_key: Option<Vec<u8>>,
+    /// For the warning that control connections go unencrypted.
+    pub(super) warned_of_tls: Once,
 }
 
 impl Dialer {
@@ -44,6 +47,7 @@ impl Dialer {
             tls: tls::connector(url)?,
             public_key: public_key.transpose()?,
             url: url.clone(),
+            warned_of_tls: Once::new(),
         })
     }
 
@@ -57,6 +61,10 @@ impl Dialer {
             SslMode::Preferred => Ok(can && !self.is_socket()),
             _ => can.then_some(true).ok_or(NoTls),
         }
+    }
+
+    pub fn requires_tls(&self) -> bool {
+        self.url.ssl_mode.is_mandatory()
     }
 
     pub fn is_socket(&self) -> bool {
@@ -97,7 +105,8 @@ impl Dialer {
             Endpoint::Socket(_) => "localhost".into(),
         };
         let name = ServerName::try_from(host).map_err(io::Error::other)?;
-        self.tls.connect(name, stream).await.map(Stream::tls)
+        let encrypted = self.tls.connect(name, stream).await;
+        encrypted.map(Stream::tls).map_err(tls::explain)
     }
 
     /// Whether the server's name has stopped leading to `address`. A failed lookup proves nothing.

@@ -19,6 +19,8 @@ pub enum Error {
     Malformed(#[from] Malformed),
     #[error("cannot log in: {0}")]
     Login(String),
+    #[error("{}", .0.cause)]
+    Tls(Fault),
     #[error("the control connection is down")]
     Down,
     #[error("the server has restarted or been replaced since that session began")]

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `error` | What can go wrong |
 //! | `password` | The RSA envelope of the SHA-2 logins |
-//! | `tls` | Checking the server's certificate |
+//! | `x509`, `tls` | Reading and checking the server's certificate |
 //! | `dialer` | Opening and encrypting sockets, as the backend URL says |
 //! | `connection` | [`ServerConnection`], the only MySQL client, for sessions and control alike |
 //! | `authentication` | The server's side of a login under way |
@@ -32,6 +32,7 @@ mod sample;
 mod server;
 mod tables;
 mod tls;
+mod x509;
 
 pub use authentication::Authentication;
 pub use connection::{Dialled, Outcome, ResultSet, Row, ServerConnection, ServerThread};

@@ -79,7 +79,13 @@ impl Exchange<'_> {
         if encrypt {
             let mut request = login.payload().to_vec();
             let preamble = Login::set_capabilities(&mut request, capabilities);
-            self.server.encrypt(preamble).await?;
+            if let Err(fault) = self.server.encrypt(preamble).await {
+                // The server holds it against the proxy's host, whose plain clients must still get in.
+                if !self.server.connection.dialer().requires_tls() {
+                    self.shared.backend.clear_connect_errors().await;
+                }
+                return Err(fault);
+            }
         }
         let mut first = self.forwardable(login);
         Login::set_capabilities(&mut first, capabilities);

@@ -4,6 +4,7 @@ mod change_user;
 mod greeting;
 mod methods;
 mod names;
+mod old_tls;
 mod origin;
 mod plugins;
 mod tls;

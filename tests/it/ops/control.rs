@@ -27,6 +27,7 @@ on_each_server!(
 on_mariadb!(
     a_cancel_from_before_a_restart_spares_the_new_owner_of_the_id,
     a_frozen_server_times_a_cancel_out_and_a_full_one_does_not,
+    base_tables_are_found_in_any_case_where_the_server_ignores_it,
 );
 on_mysql!(a_first_login_without_tls_uses_the_servers_rsa_key);
 
@@ -544,4 +545,18 @@ async fn base_tables_are_told_from_views_without_any_right_on_them(db: Db) {
         !are_base(&control, &["parted"]).await
     })
     .await;
+}
+
+async fn base_tables_are_found_in_any_case_where_the_server_ignores_it(flavor: Flavor) {
+    let db = Db::private(flavor, &["--lower-case-table-names=1"]).await;
+    db.run("CREATE TABLE Orders (a INT); CREATE VIEW Totals AS SELECT 1")
+        .await;
+    let control = control_as(&db, &db.server.control()).await;
+    let is_base = async |table| {
+        control
+            .are_base_tables(&[(db.name.to_uppercase(), table)])
+            .await
+    };
+    eventually("a base table", async || is_base("ORDERS").await).await;
+    assert!(!is_base("TOTALS").await);
 }
