@@ -11,6 +11,8 @@ use super::registry::{SessionEntry, SessionStatus};
 use crate::backend::{self, Backend};
 use crate::telemetry::session_span;
 
+const ASK_AGAIN: Duration = Duration::from_millis(200);
+
 #[derive(Clone)]
 pub(super) struct Canceller {
     pub backend: Arc<Backend>,
@@ -56,31 +58,45 @@ impl Canceller {
         }
     }
 
-    /// Cancels the session's running query if it can have written nothing, and says whether so.
-    pub async fn stop_if_read_only(&self, entry: &Arc<SessionEntry>, reason: &Refusal) -> bool {
-        let serial = entry.status.lock().lifecycle.serial();
-        let is_read_only = self.assess(entry).await == Safety::ReadOnly;
-        let mut status = entry.status.lock();
-        if is_read_only && status.lifecycle.serial() == serial {
-            self.stop(entry, &mut status, reason);
+    /// Cancels the session's running query if it can have written nothing, and says whether so. A
+    /// server that is too busy to say is asked again.
+    pub async fn stop_if_read_only(
+        self,
+        entry: Arc<SessionEntry>,
+        serial: Serial,
+        reason: Refusal,
+    ) -> bool {
+        loop {
+            let safety = self.assess(&entry).await;
+            {
+                let mut status = entry.status.lock();
+                if status.lifecycle.serial() != serial || status.lifecycle.started().is_none() {
+                    return false;
+                }
+                if safety == Some(Safety::ReadOnly) {
+                    self.stop(&entry, &mut status, &reason);
+                }
+            }
+            match safety {
+                Some(safety) => return safety == Safety::ReadOnly,
+                None => tokio::time::sleep(ASK_AGAIN).await,
+            }
         }
-        is_read_only
     }
 
-    /// The text shows a call of a stored function. Only the server knows what is a view.
-    async fn assess(&self, entry: &SessionEntry) -> Safety {
+    /// The text shows a call of a stored function. Only the server knows what is a view, and
+    /// `None` stands for no answer from it.
+    async fn assess(&self, entry: &SessionEntry) -> Option<Safety> {
         let (patterns, by_text) = {
             let status = entry.status.lock();
-            let Some(query) = &status.query else {
-                return Safety::Writes;
-            };
+            let query = status.query.as_ref()?;
             let by_text = if query.reads_only() {
                 Safety::ReadOnly
             } else {
                 Safety::Writes
             };
             if by_text == Safety::ReadOnly && status.in_read_only_transaction {
-                return by_text;
+                return Some(by_text);
             }
             let reads = query.statements.iter().filter(|it| it.shape().read_only);
             (
@@ -89,7 +105,7 @@ impl Canceller {
             )
         };
         if patterns.iter().any(|it| it.shape().calls_stored_function) {
-            return Safety::HiddenWrites;
+            return Some(Safety::HiddenWrites);
         }
         let tables = patterns.iter().flat_map(|pattern| {
             let tables = pattern.shape().tables.iter();
@@ -101,15 +117,16 @@ impl Canceller {
             })
         });
         let tables: Vec<_> = tables.collect();
-        if tables.is_empty() || self.backend.are_base_tables(&tables).await {
+        let has_no_view = tables.is_empty() || self.backend.are_base_tables(&tables).await?;
+        Some(if has_no_view {
             by_text
         } else {
             Safety::HiddenWrites
-        }
+        })
     }
 
     async fn cancel(self, entry: Arc<SessionEntry>, serial: Serial) {
-        let safety = self.assess(&entry).await;
+        let safety = self.assess(&entry).await.unwrap_or(Safety::HiddenWrites);
         if !entry.status.lock().lifecycle.assess(serial, safety) {
             return;
         }

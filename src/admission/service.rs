@@ -195,9 +195,10 @@ impl Admission {
         let mut cancels = JoinSet::new();
         for entry in self.registry.busy() {
             let canceller = self.canceller.clone();
+            let serial = entry.status.lock().lifecycle.serial();
             cancels.spawn(async move {
                 if canceller
-                    .stop_if_read_only(&entry, &Refusal::ShuttingDown)
+                    .stop_if_read_only(Arc::clone(&entry), serial, Refusal::ShuttingDown)
                     .await
                 {
                     while entry.status.lock().lifecycle.started().is_some() {

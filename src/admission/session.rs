@@ -414,13 +414,27 @@ impl Permit<'_> {
         })
     }
 
-    /// The client has gone. Cancels the query if it can have written nothing, and says whether so.
-    pub async fn abandon(&self, reason: &Refusal) -> bool {
+    /// The client has gone. Cancels the query if it can have written nothing, and says whether it
+    /// looks like a read.
+    pub fn abandon(&self, reason: Refusal) -> bool {
         let SessionHandle {
             admission, entry, ..
         } = &*self.session;
-        entry.status.lock().lifecycle.lose_client();
-        admission.canceller.stop_if_read_only(entry, reason).await
+        let mut status = entry.status.lock();
+        status.lifecycle.lose_client();
+        let reads_only = status
+            .query
+            .as_ref()
+            .is_some_and(|query| query.reads_only());
+        if reads_only {
+            let canceller = admission.canceller.clone();
+            tokio::spawn(canceller.stop_if_read_only(
+                Arc::clone(entry),
+                status.lifecycle.serial(),
+                reason,
+            ));
+        }
+        reads_only
     }
 
     /// The server has answered in full. `follow` is given the statements, to note their effects. A

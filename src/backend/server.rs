@@ -174,24 +174,25 @@ impl Backend {
     }
 
     /// Whether each `(database, table)` is known to be a base table and no view. It takes at most
-    /// 300 ms, and is false on any doubt.
-    pub async fn are_base_tables(&self, tables: &[(impl AsRef<str>, impl AsRef<str>)]) -> bool {
-        let Some(facts) = self.facts() else {
-            return tables.is_empty();
-        };
+    /// 300 ms, and gives `None` if the server has not answered by then.
+    pub async fn are_base_tables(
+        &self,
+        tables: &[(impl AsRef<str>, impl AsRef<str>)],
+    ) -> Option<bool> {
+        let facts = self.facts()?;
         let names: Vec<_> = tables
             .iter()
             .map(|(database, table)| TableName::new(database.as_ref(), table.as_ref(), &facts))
             .filter(|name| !name.is_built_in(facts.flavor))
             .collect();
         if !names.iter().all(TableName::is_valid) {
-            return false;
+            return Some(false);
         }
         if let Some(known) = self.base_tables.recall(&names) {
-            return known;
+            return Some(known);
         }
         let look_up = within(TABLE_LOOK_UP, self.look_up_tables(names, facts));
-        look_up.await.unwrap_or(false)
+        look_up.await.ok()
     }
 
     /// Logs in and out once, which makes the server forget the bad handshakes of this host.

@@ -207,7 +207,7 @@ impl<'a> Relay<'a> {
             }
         };
         if let Some(reason) = reason {
-            self.drain_after_disconnect(&reason, permit).await;
+            self.drain_after_disconnect(reason, permit).await;
         }
         self.fault_of(interruption)
     }
@@ -225,10 +225,10 @@ impl<'a> Relay<'a> {
 
     /// The server shows that it has stopped by closing. A read is cancelled, and a write is left to
     /// finish.
-    async fn drain_after_disconnect(&mut self, reason: &Refusal, permit: &Permit<'_>) {
+    async fn drain_after_disconnect(&mut self, reason: Refusal, permit: &Permit<'_>) {
         self.connections.client.close();
         self.backlog = None;
-        let mut allowance = if permit.abandon(reason).await {
+        let mut allowance = if permit.abandon(reason) {
             MAX_DISCARDED
         } else {
             usize::MAX

@@ -56,8 +56,16 @@ async fn sent(db: &Db, proxy: &Proxy, sql: &str) -> Raw {
 
 /// Has read the first rows of a result that goes on.
 async fn mid_result(db: &Db, proxy: &Proxy) -> Raw {
-    let mut raw = sent(db, proxy, ENDLESS).await;
-    while raw.receive().await.payload.len() < 1000 {}
+    first_row_of(db, proxy, ENDLESS).await
+}
+
+async fn first_row_of(db: &Db, proxy: &Proxy, sql: &str) -> Raw {
+    let mut raw = sent(db, proxy, sql).await;
+    while let packet = raw.receive().await
+        && packet.payload.len() < 1000
+    {
+        assert!(!packet.is_error(), "{}", packet.error());
+    }
     raw
 }
 

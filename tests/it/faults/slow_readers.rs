@@ -25,16 +25,16 @@ async fn a_time_limit_frees_the_slot_of_a_client_that_reads_nothing(db: Db) {
     db.run("CREATE VIEW numbers AS SELECT * FROM digits").await;
     let proxy = db.proxy().start().await;
     proxy
-        .wlm("wlm update_group name=default max_execution_time=4s")
+        .wlm("wlm update_group name=default max_execution_time=2s")
         .await;
-    for sql in [ENDLESS.to_owned(), ENDLESS.replace("digits a", "numbers a")] {
-        let mut raw = sent(&db, &proxy, &sql).await;
-        while raw.receive().await.payload.len() < 1000 {}
+    for table in ["digits", "numbers"] {
+        let sql = format!("{LARGE}, digits e, {table} f");
+        let mut raw = first_row_of(&db, &proxy, &sql).await;
         reach(&proxy, 0, 0).await;
         assert_eq!(db.running(raw.id()).await, None);
 
         let error = rest_of_rows(&mut raw).await.1.error();
-        assert!(error.message.contains("max_execution_time=4s"), "{error}");
+        assert!(error.message.contains("max_execution_time=2s"), "{error}");
         assert_eq!(raw.value("SELECT 'in step'").await, "in step");
     }
 }
@@ -45,8 +45,7 @@ async fn a_stalled_reader_is_closed_only_when_another_waits_for_its_slot(db: Db)
         .config("[limits]\nclient_stall = '200ms'")
         .start()
         .await;
-    let mut raw = sent(&db, &proxy, LARGE).await;
-    while raw.receive().await.payload.len() < 1000 {}
+    let mut raw = first_row_of(&db, &proxy, LARGE).await;
     eventually("the stall to outlast the limit", async || {
         proxy.wlm("wlm list_query").await[0].number("execution_ms") > 2000
     })

@@ -169,7 +169,7 @@ async fn a_waiter_outlives_every_idle_timeout_and_finds_its_session_as_it_left_i
     proxy
         .wlm("wlm add_group name=shut hard_concurrency_limit=0")
         .await;
-    proxy.wlm("wlm add_rule name=r action=resubmit_resource_group attrs='{\"resubmit\":\"shut\"}' predicate='sql like %waits%'").await;
+    proxy.wlm("wlm add_rule name=r action=resubmit_resource_group attrs='{\"resubmit\":{\"resource_group\":\"shut\"}}' predicate='sql like %waits%'").await;
     let timeouts = "SET wait_timeout = 600, idle_transaction_timeout = 1, idle_readonly_transaction_timeout = 1";
     let mut cases = vec![
         (vec!["UPDATE t SET a = a + 1"], "ROW_COUNT()", "3"),

@@ -83,7 +83,7 @@ async fn a_late_rule_on_a_huge_statement_holds_up_nobody(db: Db) {
     gate.reached_by(1).await;
     // Random text, and an expression with too many states to cache, make the search slow.
     let noise: String = (0..2 * MIB).map(|_| fastrand::char('a'..='b')).collect();
-    let sql = format!("DO '{noise}{}z'", "a".repeat(21));
+    let sql = format!("DO SLEEP(0), '{noise}{}z'", "a".repeat(21));
     let huge = proxy.connect(&db.app).await.start(&sql);
     listed(&proxy, 2).await;
     proxy

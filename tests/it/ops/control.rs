@@ -507,7 +507,7 @@ async fn base_tables_are_told_from_views_without_any_right_on_them(db: Db) {
     let owner = control_as(&db, &db.app).await;
     let are_base = async |control: &Backend, tables: &[&str]| {
         let tables: Vec<_> = tables.iter().map(|table| (&db.name, table)).collect();
-        control.are_base_tables(&tables).await
+        control.are_base_tables(&tables).await == Some(true)
     };
     for control in [&control, &owner] {
         // A busy machine can make one look-up too slow.
@@ -535,6 +535,7 @@ async fn base_tables_are_told_from_views_without_any_right_on_them(db: Db) {
         control
             .are_base_tables(&[("INFORMATION_SCHEMA", "tables"), ("mysql", "user")])
             .await
+            .unwrap()
     );
     let sequences = are_base(&control, &["seq_1_to_9", "seq_1_to_9_step_2"]).await;
     assert_eq!(sequences, db.flavor == Flavor::MariaDb);

@@ -163,7 +163,8 @@ impl Client<'_> {
 
     /// It would hold its slot for many minutes if nobody cancelled it.
     async fn abandon_report(&self) {
-        self.abandon(&report(100_000)).await;
+        self.abandon("SELECT (SELECT SUM(balance) FROM accounts), SLEEP(600)")
+            .await;
         self.soak.count("report abandoned");
     }
 
