@@ -39,7 +39,9 @@ impl ControlConnection {
         let (mut connection, address) = log_in(dialer, unanswered).await?;
         // The server's defaults are meant for applications: they could hang up on an idle
         // connection, cut a sample short, or keep a transaction open for as long as the proxy runs.
-        let session = "SET SESSION wait_timeout = 60, sql_select_limit = 1000000, autocommit = 1, sql_mode = ''";
+        // InnoDB tells when a transaction began in the system's time zone.
+        let session = "SET SESSION wait_timeout = 60, sql_select_limit = 1000000, autocommit = 1, \
+                       sql_mode = '', time_zone = 'SYSTEM'";
         connection.query(session).await??;
         let incarnation = Incarnation::read(&mut connection, previous).await?;
         let grant_lines = show_grants(&mut connection).await?;

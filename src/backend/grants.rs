@@ -131,7 +131,7 @@ fn global_privileges(line: &str) -> impl Iterator<Item = &str> {
     list.unwrap_or_default().split(',').map(str::trim)
 }
 
-fn quote_account(account: &str) -> String {
+pub(super) fn quote_account(account: &str) -> String {
     let (user, host) = account.rsplit_once('@').unwrap_or((account, "%"));
     let quote = |name: &str| name.replace('\\', "\\\\").replace('\'', "''");
     format!("'{}'@'{}'", quote(user), quote(host))

@@ -15,6 +15,7 @@
 //! | `control_connection` | One connection of the control account |
 //! | `control_pool` | The control connections that are kept open |
 //! | `cancel` | One cancel, over whichever of them answers |
+//! | `lock_waits` | Who waits for whom |
 //! | `server` | [`Backend`], which is what the rest of the proxy holds |
 
 mod authentication;
@@ -27,6 +28,7 @@ mod error;
 mod facts;
 mod grants;
 mod incarnation;
+mod lock_waits;
 pub mod password;
 mod sample;
 mod server;
@@ -41,5 +43,6 @@ pub use dialer::Dialer;
 pub use error::{Error, ErrorReply, SetupError};
 pub use facts::ServerFacts;
 pub use grants::{Grants, MissingGrant, Need};
+pub use lock_waits::{Lock, LockWait, LockWaits, ThreadInfo, WaitsUnseen};
 pub use sample::{Activity, Sample};
 pub use server::{Backend, Health};

@@ -14,12 +14,7 @@ const MARIADB: &str =
 const MYSQL: &str = "SELECT PROCESSLIST_ID, TOTAL_MEMORY, PROCESSLIST_COMMAND, PROCESSLIST_STATE \
                      FROM performance_schema.threads WHERE PROCESSLIST_ID IN";
 
-/// A statement that waits for a row lock keeps the state that it had, such as "updating".
-const ROW_LOCKS: &str =
-    "SELECT trx_mysql_thread_id FROM information_schema.INNODB_TRX WHERE trx_state = 'LOCK WAIT'";
-
-/// INNODB_TRX is a cache that is refreshed only after 100 ms without a read: reading it more often
-/// would freeze it, for us and for everyone else.
+/// The least time between two readings of the whole process list.
 const HIDDEN_WAITS_GAP: Duration = Duration::from_millis(150);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,18 +43,23 @@ impl Activity {
             | "Receiving from client"
             | "Writing to net"
             | "Reading from net" => Self::WaitingForClient,
-            "User lock" | "Waiting for table flush" => Self::LockWait,
-            _ if state.starts_with("Waiting for") && state.ends_with(" lock") => Self::LockWait,
+            _ if shows_lock_wait(state) => Self::LockWait,
             _ => Self::Busy,
         }
     }
+}
+
+/// A statement that waits for a row lock keeps the state that it had, such as "updating".
+pub(super) fn shows_lock_wait(state: &str) -> bool {
+    matches!(state, "User lock" | "Waiting for table flush")
+        || (state.starts_with("Waiting for") && state.ends_with(" lock"))
 }
 
 pub(super) struct Sampler {
     pub memory: MemoryView,
     /// Used only if `memory` is readable.
     usage: &'static str,
-    /// The waits that `usage` does not show.
+    /// The waits for a client that `usage` does not show.
     hidden_waits: HashMap<u32, Activity>,
     hidden_due: Instant,
 }
@@ -130,14 +130,7 @@ impl Sampler {
             self.hidden_waits
                 .extend(stalled.map(|sample| (sample.id, sample.activity)));
         }
-        // Without PROCESS, these waits count as work.
-        let rows = connection.query(ROW_LOCKS).await?.unwrap_or_default();
-        let ids = rows
-            .iter()
-            .filter_map(|row| row.first()?.parse::<u32>().ok());
-        self.hidden_waits
-            .extend(ids.map(|id| (id, Activity::LockWait)));
-        // These views walk every connection under a lock, so a server that finds them slow is
+        // That walks every connection under a lock, so a server that finds it slow is
         // asked less often.
         let rest = (began.elapsed() * 5).clamp(HIDDEN_WAITS_GAP, Duration::from_secs(2));
         self.hidden_due = Instant::now() + rest;

@@ -13,8 +13,9 @@ use super::control_pool::{ControlPool, PATIENCE, survives};
 use super::dialer::Dialer;
 use super::error::{Error, within};
 use super::facts::ServerFacts;
-use super::grants::{MissingGrant, Need};
-use super::sample::Sample;
+use super::grants::{MissingGrant, Need, quote_account};
+use super::lock_waits::{LockWaits, SharedReader, WaitsUnseen};
+use super::sample::{Activity, Sample};
 use super::tables::{BaseTables, TableName};
 use crate::config::Limits;
 use crate::net::{Fault, Party};
@@ -42,6 +43,7 @@ pub struct Backend {
     facts: ArcSwapOption<ServerFacts>,
     health: ArcSwapOption<Health>,
     base_tables: Arc<BaseTables>,
+    lock_waits: SharedReader,
 }
 
 impl Backend {
@@ -55,6 +57,7 @@ impl Backend {
             facts: ArcSwapOption::empty(),
             health: ArcSwapOption::empty(),
             base_tables: Arc::default(),
+            lock_waits: SharedReader::default(),
         });
         tokio::spawn(keep_up(Arc::downgrade(&backend)));
         backend
@@ -153,14 +156,40 @@ impl Backend {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        within(PATIENCE, async {
+        let mut samples = within(PATIENCE, async {
             let mut place = self.pool.for_reading().await;
             let mut control = place.take().ok_or(Error::Down)?;
             let samples = control.sample(ids).await;
             *place = survives(&samples).then_some(control);
             samples
         })
-        .await
+        .await?;
+        // A wait for a row does not show in a thread's state. Where it cannot be seen, it counts as work.
+        let is_busy = |sample: &Sample| sample.activity == Activity::Busy;
+        if samples.iter().any(is_busy)
+            && let Ok(facts) = self.facts_for_lock_waits()
+            && let Some(reading) = self.lock_waits.recent(&self.pool, facts).await
+        {
+            for sample in samples.iter_mut().filter(|sample| is_busy(sample)) {
+                if reading.wait_of(sample.id).is_some() {
+                    sample.activity = Activity::LockWait;
+                }
+            }
+        }
+        Ok(samples)
+    }
+
+    /// Who waits for whom. Callers share a reading for 80 ms. The next may take up to 180 ms to
+    /// come while rows are awaited, and up to 2 s on a server that answers slowly.
+    pub async fn lock_waits(&self) -> Result<Arc<LockWaits>, WaitsUnseen> {
+        let facts = self.facts_for_lock_waits()?;
+        self.lock_waits.fresh(&self.pool, facts).await
+    }
+
+    /// Goes by the last check of the server and the last reading.
+    pub fn sees_lock_waits(&self) -> Result<(), WaitsUnseen> {
+        self.facts_for_lock_waits()?;
+        self.lock_waits.last_failure().map_or(Ok(()), Err)
     }
 
     /// Whether a sample would show this thread, if it is there.
@@ -203,6 +232,19 @@ impl Backend {
     /// Logs the control connections out.
     pub async fn close(&self) {
         self.pool.close().await;
+    }
+
+    fn facts_for_lock_waits(&self) -> Result<Arc<ServerFacts>, WaitsUnseen> {
+        if let Health::Refused(cause) | Health::Unreachable(cause) = self.health() {
+            return Err(WaitsUnseen::Down(cause));
+        }
+        let facts = self.facts();
+        let facts = facts.ok_or_else(|| WaitsUnseen::Down("not connected yet".into()))?;
+        if !facts.grants.sees_all_threads {
+            let grant = format!("GRANT PROCESS ON *.* TO {}", quote_account(&facts.account));
+            return Err(WaitsUnseen::NoGrant(grant));
+        }
+        Ok(facts)
     }
 
     async fn look_up_tables(

@@ -88,7 +88,7 @@ async fn samples_tell_work_from_each_kind_of_wait(flavor: Flavor) {
     let (busy, _busy) = started(&db, "SELECT BENCHMARK(1000000000000, SHA2(1, 256))").await;
     shows(busy, Activity::Busy).await;
     control.cancel(thread(busy, opened), || true).await.unwrap();
-    shows(busy, Activity::WaitingForClient).await;
+    shows(busy, Activity::Idle).await;
 
     // Sampled far more often than the cache refreshes, and begun after it was last read.
     let (row, _row, _holder) = blocked(&db).await;
