@@ -2,7 +2,7 @@
 
 use super::report::Table;
 use crate::backend::facts::ServerFacts;
-use crate::sql::{Batch, Dialect, Kind, Shape, sole_lock_name};
+use crate::sql::{Batch, Dialect, Kind, Shape, names, sole_lock_name};
 
 /// Not `Debug`, since the name of a lock is a user's literal.
 pub struct WaitingStatement {
@@ -35,7 +35,7 @@ impl WaitingStatement {
         if is_cut && shape.kind != Kind::Insert {
             return None;
         }
-        let stored = |name: &str| facts.stored_name(name).into_owned();
+        let stored = |name: &str| names::stored(name, facts.lower_case_table_names).into_owned();
         let mut tables: Vec<_> = (shape.tables.iter())
             .map(|table| {
                 let database = table.database.as_deref().unwrap_or(database);
