@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 use regex::Regex;
-use regex_syntax::hir::{Hir, Look};
 use serde_json::Value;
 
+use super::java_regex;
 use super::keys::{self, Key, set};
 use crate::notation::{micros, parse_duration, parse_network, parse_size};
 use crate::sql::QueryType;
@@ -14,17 +14,18 @@ use crate::workload::Measure;
 
 #[derive(Debug, Default)]
 pub struct Conditions {
-    pub(super) regexes: Vec<(Subject, Regex)>,
+    pub(super) regexes: Vec<(Field, Regex)>,
     pub(super) source_ip: Option<Vec<IpNet>>,
     pub(super) query_type: Option<QueryType>,
     pub(super) client_tags: Vec<String>,
     /// Ranges for the pattern's medians, in the units of the history.
     pub(super) estimates: Vec<(Measure, RangeInclusive<u64>)>,
+    pub(super) warnings: Vec<String>,
 }
 
 /// What a regex is matched against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum Field {
     User,
     OriginalUser,
     UserGroup,
@@ -38,27 +39,27 @@ pub const SELECTOR_KEYS: &[Key<Conditions>] = &[
     Key {
         name: "user",
         help: "A regex for the session's user.",
-        read: |c, text| c.regex(Subject::User, text),
+        read: |c, text| c.regex(Field::User, text),
     },
     Key {
         name: "original_user",
         help: "A regex for the user before any change of user.",
-        read: |c, text| c.regex(Subject::OriginalUser, text),
+        read: |c, text| c.regex(Field::OriginalUser, text),
     },
     Key {
         name: "authenticated_user",
         help: "The same as user.",
-        read: |c, text| c.regex(Subject::User, text),
+        read: |c, text| c.regex(Field::User, text),
     },
     Key {
         name: "user_group",
         help: "A regex for one of the user's groups in [user_groups].",
-        read: |c, text| c.regex(Subject::UserGroup, text),
+        read: |c, text| c.regex(Field::UserGroup, text),
     },
     Key {
         name: "source",
         help: "A regex for the program_name connection attribute, else _client_name.",
-        read: |c, text| c.regex(Subject::Source, text),
+        read: |c, text| c.regex(Field::Source, text),
     },
     Key {
         name: "source_ip",
@@ -68,12 +69,12 @@ pub const SELECTOR_KEYS: &[Key<Conditions>] = &[
     Key {
         name: "database",
         help: "A regex for the current database.",
-        read: |c, text| c.regex(Subject::Database, text),
+        read: |c, text| c.regex(Field::Database, text),
     },
     Key {
         name: "query_text",
         help: "A regex for the SQL text, comments included.",
-        read: |c, text| c.regex(Subject::QueryText, text),
+        read: |c, text| c.regex(Field::QueryText, text),
     },
     Key {
         name: "query_type",
@@ -93,27 +94,21 @@ pub const SELECTOR_KEYS: &[Key<Conditions>] = &[
 ];
 
 impl Conditions {
-    /// Anchors the parsed form, since no wrapping of the text is safe from `a)|(b` or `(?x)#`.
-    fn regex(&mut self, subject: Subject, text: &str) -> Result<(), String> {
-        let parsed = regex_syntax::ParserBuilder::new()
-            .dot_matches_new_line(true)
-            .build()
-            .parse(text);
-        let parsed = parsed.map_err(|error| match error {
-            _ if text.contains(r"\k<") => "backreferences are not supported".into(),
-            regex_syntax::Error::Parse(error) => error.kind().to_string(),
-            regex_syntax::Error::Translate(error) => error.kind().to_string(),
-            error => error.to_string(),
-        });
-        let whole = parsed
-            .map(|parsed| Hir::concat(vec![Hir::look(Look::Start), parsed, Hir::look(Look::End)]));
-        let regex = whole
-            .and_then(|whole| Regex::new(&whole.to_string()).map_err(|error| error.to_string()));
-        self.regexes.push((
-            subject,
-            regex.map_err(|problem| format!("bad regex '{text}': {problem}"))?,
-        ));
+    fn regex(&mut self, field: Field, text: &str) -> Result<(), String> {
+        let (regex, warnings) = java_regex::compile(text)
+            .map_err(|problem| format!("bad regex '{text}': {problem}"))?;
+        self.regexes.push((field, regex));
+        // A warning shows more widely than the regex, which may hold private values.
+        let warnings = warnings.iter();
+        self.warnings
+            .extend(warnings.map(|warning| format!("in a regex, {warning}")));
         Ok(())
+    }
+
+    /// Whether one of the regexes has a group `(?<name>…)`.
+    pub(super) fn captures(&self, name: &str) -> bool {
+        let mut regexes = self.regexes.iter();
+        regexes.any(|(_, regex)| regex.capture_names().any(|own| own == Some(name)))
     }
 }
 

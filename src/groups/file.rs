@@ -1,6 +1,7 @@
 //! Trino's resource-groups file to a [`Spec`], with the line, column and key of any mistake.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use super::json::{Json, Member};
 use super::keys::{self, Values};
@@ -26,6 +27,7 @@ impl Spec {
         })?;
         let mut reader = Reader {
             objects: Vec::new(),
+            warnings: Vec::new(),
         };
         let checked = reader.spec(&json).and_then(|spec| {
             check_weights(&spec, &Tree::build(&spec, context)?)?;
@@ -56,6 +58,7 @@ fn check_weights(spec: &Spec, tree: &Tree) -> Result<(), Error> {
 struct Reader<'a> {
     /// Each object read so far, with its offset, to trace an error back to the text.
     objects: Vec<(Place, usize, &'a [Member])>,
+    warnings: Vec<String>,
 }
 
 /// The members of an object that are not null, by their keys' names in snake_case.
@@ -87,6 +90,7 @@ impl<'a> Reader<'a> {
             last_selector_id: selectors.len() as u64,
             selectors,
             cpu_quota_period,
+            warnings: mem::take(&mut self.warnings),
         })
     }
 
@@ -129,6 +133,10 @@ impl<'a> Reader<'a> {
 
     fn selector(&mut self, json: &'a Json, id: u64) -> Result<SelectorSpec, Error> {
         let place = Place::Selector(id);
+        for key in json.repeated_keys() {
+            let warning = format!("{place}: '{key}' is given more than once, and the last counts");
+            self.warnings.push(warning);
+        }
         let mut members =
             self.members(json, &place, keys::names(SELECTOR_KEYS).chain(["group"]))?;
         let group = members
@@ -160,6 +168,7 @@ impl<'a> Reader<'a> {
         };
         self.objects.push((place.clone(), *offset, members));
         let mut found = Members::new();
+        let mut spellings = BTreeMap::new();
         for Member { key, value, .. } in members {
             if matches!(value, Json::Scalar(value) if value.is_null()) && keys::is_unsupported(key)
             {
@@ -167,9 +176,12 @@ impl<'a> Reader<'a> {
             }
             let name =
                 keys::find(key, names.clone()).map_err(|problem| place.error(key, problem))?;
-            if found.insert(name, value).is_some() {
+            // Trino's own examples repeat a selector's key. In a group a repeat would drop a limit.
+            let may_repeat = |earlier| earlier == key && matches!(place, Place::Selector(_));
+            if !spellings.insert(name, key).is_none_or(may_repeat) {
                 return Err(place.error(key, "given twice"));
             }
+            found.insert(name, value);
         }
         found.retain(|_, value| !matches!(value, Json::Scalar(value) if value.is_null()));
         Ok(found)

@@ -1,6 +1,6 @@
 //! JSON that remembers where each value stood, so that an error found later can point at it.
 
-use std::{cell::Cell, fmt, io};
+use std::{cell::Cell, collections::BTreeSet, fmt, io};
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 pub(super) enum Json {
     Scalar(Value),
     List(Vec<Json>),
-    /// `offset` is just past the opening brace. Repeated keys are kept, to be refused.
+    /// `offset` is just past the opening brace. Repeated keys are kept, to be reported.
     Object {
         offset: usize,
         members: Vec<Member>,
@@ -39,6 +39,18 @@ impl Json {
             Value::String(text) => text,
             other => other.to_string(),
         }
+    }
+
+    /// The keys that stand more than once in this object, or in one inside it.
+    pub fn repeated_keys(&self) -> BTreeSet<&str> {
+        let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+        if let Self::Object { members, .. } = self {
+            for Member { key, value, .. } in members {
+                repeated.extend((!seen.insert(key)).then_some(key.as_str()));
+                repeated.extend(value.repeated_keys());
+            }
+        }
+        repeated
     }
 
     fn value(&self) -> Value {

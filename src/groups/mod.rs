@@ -4,9 +4,11 @@
 //! [`Tree::select`] gives each statement a [`Route`], and the [`Scheduler`] decides when it starts.
 
 mod conditions;
+mod context;
 mod error;
 mod file;
 mod group;
+pub mod java_regex;
 mod json;
 mod keys;
 pub mod protection;
@@ -21,6 +23,7 @@ mod tests;
 mod tree;
 
 pub use conditions::SELECTOR_KEYS;
+pub use context::Context;
 pub use error::{Error, Place};
 pub use keys::{Key, Values};
 pub use route::{Route, is_within};
@@ -31,7 +34,7 @@ pub use scheduler::{
 pub use selector::RouteMemo;
 pub use settings::{DEFAULT_LONG_QUERY_TIME, GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};
 pub use spec::{GroupSpec, SelectorSpec, Spec};
-pub use tree::{Context, Tree};
+pub use tree::Tree;
 
 /// The root of the tree. It has no limits and is not part of any path.
 pub const ROOT_GROUP: &str = "user_default";

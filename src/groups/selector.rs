@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use regex::{CaptureLocations, Regex};
 
-use super::conditions::{Conditions, Subject};
+use super::Route;
+use super::conditions::{Conditions, Field};
 use super::group::Group;
 use super::template::Variable;
-use super::{Error, Place, Route, SELECTOR_KEYS, SelectorSpec, Tree, keys};
 use crate::workload::{Client, Facts, Measure, Stat};
 
 /// How many routes a session remembers for a template that varies with the statement.
@@ -42,40 +42,32 @@ struct Candidate {
     routes: Vec<Route>,
 }
 
-impl Tree {
-    /// The route of the first selector that matches.
-    pub fn select(&self, facts: &Facts, memo: &mut RouteMemo) -> Option<Route> {
-        let is_current = memo.made_for.as_ref().is_some_and(|(selectors, client)| {
-            Arc::ptr_eq(selectors, &self.selectors) && Arc::ptr_eq(client, facts.client)
+impl RouteMemo {
+    pub(super) fn select(
+        &mut self,
+        selectors: &Arc<Vec<Selector>>,
+        facts: &Facts,
+    ) -> Option<Route> {
+        let is_current = self.made_for.as_ref().is_some_and(|(known, client)| {
+            Arc::ptr_eq(known, selectors) && Arc::ptr_eq(client, facts.client)
         });
-        if !is_current || memo.database != facts.pattern.database() {
-            memo.made_for = Some((self.selectors.clone(), facts.client.clone()));
-            memo.database.replace_range(.., facts.pattern.database());
-            let selectors = self.selectors.iter().enumerate();
-            memo.candidates.clear();
-            memo.candidates
-                .extend(selectors.filter_map(|(index, selector)| selector.candidate(index, facts)));
+        if !is_current || self.database != facts.pattern.database() {
+            self.made_for = Some((selectors.clone(), facts.client.clone()));
+            self.database.replace_range(.., facts.pattern.database());
+            let numbered = selectors.iter().enumerate();
+            self.candidates.clear();
+            self.candidates
+                .extend(numbered.filter_map(|(index, selector)| selector.candidate(index, facts)));
         }
-        let mut candidates = memo.candidates.iter_mut();
+        let mut candidates = self.candidates.iter_mut();
         candidates.find_map(|candidate| {
-            self.selectors[candidate.index].route(facts, candidate, &mut memo.segments)
+            selectors[candidate.index].route(facts, candidate, &mut self.segments)
         })
     }
 }
 
 impl Selector {
-    pub fn new(spec: &SelectorSpec, tree: &Tree) -> Result<Self, Error> {
-        let place = Place::Selector(spec.id);
-        let conditions = keys::read(SELECTOR_KEYS, &spec.conditions, &place)?;
-        let is_captured = |name: &str| {
-            conditions
-                .regexes
-                .iter()
-                .any(|(_, regex)| capture(regex, name).is_some())
-        };
-        let group = tree
-            .leaf(&spec.group, is_captured)
-            .map_err(|problem| place.error("group", problem))?;
+    pub fn new(conditions: Conditions, group: Arc<Group>) -> Self {
         let mut selector = Self {
             conditions,
             group: group.clone(),
@@ -87,7 +79,7 @@ impl Selector {
                 .is_some_and(|regex| capture(regex, name).is_some()),
             variable => *variable == Variable::PatternHash,
         });
-        Ok(selector)
+        selector
     }
 
     pub fn needs_memory(&self) -> bool {
@@ -100,7 +92,7 @@ impl Selector {
     fn query_text(&self) -> Option<&Regex> {
         let mut regexes = self.conditions.regexes.iter();
         regexes
-            .find(|(subject, _)| *subject == Subject::QueryText)
+            .find(|(field, _)| *field == Field::QueryText)
             .map(|(_, regex)| regex)
     }
 
@@ -112,17 +104,17 @@ impl Selector {
                 .find(|network| network.contains(&client.address.to_canonical()))?;
         }
         let mut session_captures = Vec::new();
-        for (subject, regex) in &self.conditions.regexes {
-            let captures = match subject {
-                Subject::User => regex.captures(&client.user)?,
-                Subject::OriginalUser => regex.captures(&client.original_user)?,
-                Subject::UserGroup => client
+        for (field, regex) in &self.conditions.regexes {
+            let captures = match field {
+                Field::User => regex.captures(&client.user)?,
+                Field::OriginalUser => regex.captures(&client.original_user)?,
+                Field::UserGroup => client
                     .user_groups
                     .iter()
                     .find_map(|group| regex.captures(group))?,
-                Subject::Source => regex.captures(&client.source)?,
-                Subject::Database => regex.captures(facts.pattern.database())?,
-                Subject::QueryText => continue,
+                Field::Source => regex.captures(&client.source)?,
+                Field::Database => regex.captures(facts.pattern.database())?,
+                Field::QueryText => continue,
             };
             let names = regex.capture_names().flatten();
             session_captures.extend(

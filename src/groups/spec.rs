@@ -14,6 +14,9 @@ pub struct Spec {
     pub(super) selectors: Vec<SelectorSpec>,
     pub(super) cpu_quota_period: Option<String>,
     pub(super) last_selector_id: u64,
+    /// What was doubtful in the text of a file, and no longer shows in the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +70,7 @@ impl Default for Spec {
             }],
             cpu_quota_period: None,
             last_selector_id: 0,
+            warnings: Vec::new(),
         }
     }
 }

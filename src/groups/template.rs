@@ -8,10 +8,10 @@ use crate::workload::Facts;
 const LONGEST_VALUE: usize = 256;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Template(Vec<Part>);
+pub(super) struct Template(Vec<Token>);
 
 #[derive(Clone, Debug)]
-enum Part {
+enum Token {
     Text(String),
     Variable(Variable),
 }
@@ -31,10 +31,10 @@ impl Template {
             return Err("must not be empty or hold a dot or a control character".into());
         }
         let mut pieces = name.split("${");
-        let mut parts = vec![Part::Text(pieces.next().unwrap_or_default().into())];
+        let mut tokens = vec![Token::Text(pieces.next().unwrap_or_default().into())];
         for piece in pieces {
             let (variable, text) = piece.split_once('}').ok_or("'${' has no closing '}'")?;
-            parts.push(Part::Variable(match variable {
+            tokens.push(Token::Variable(match variable {
                 "USER" => Variable::User,
                 "SOURCE" => Variable::Source,
                 "DATABASE" => Variable::Database,
@@ -42,15 +42,15 @@ impl Template {
                 "" => return Err("'${}' names no variable".into()),
                 capture => Variable::Capture(capture.into()),
             }));
-            parts.push(Part::Text(text.into()));
+            tokens.push(Token::Text(text.into()));
         }
-        Ok(Self(parts))
+        Ok(Self(tokens))
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.0.iter().filter_map(|part| match part {
-            Part::Variable(variable) => Some(variable),
-            Part::Text(_) => None,
+        self.0.iter().filter_map(|token| match token {
+            Token::Variable(variable) => Some(variable),
+            Token::Text(_) => None,
         })
     }
 
@@ -60,9 +60,9 @@ impl Template {
         out: &mut String,
         value: &mut impl FnMut(&Variable, &mut String) -> Option<()>,
     ) -> Option<()> {
-        self.0.iter().try_for_each(|part| match part {
-            Part::Text(text) => out.write_str(text).ok(),
-            Part::Variable(variable) => value(variable, out),
+        self.0.iter().try_for_each(|token| match token {
+            Token::Text(text) => out.write_str(text).ok(),
+            Token::Variable(variable) => value(variable, out),
         })
     }
 }

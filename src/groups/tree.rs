@@ -3,40 +3,17 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::group::Group;
-use super::selector::Selector;
+use super::selector::{RouteMemo, Selector};
 use super::template::Variable;
-use super::{Error, Place, ROOT_GROUP, Route, Spec, settings};
+use super::{Context, Error, Place, ROOT_GROUP, Route, SELECTOR_KEYS, Spec, keys, settings};
 use crate::workload::Facts;
-
-/// The proxy's settings that bear on groups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Context {
-    /// What a memory percentage is a percentage of.
-    pub backend_memory: Option<u64>,
-    /// How long a statement may wait if no group on its path says.
-    pub queue_time: Duration,
-    /// How many instances of template groups may exist.
-    pub max_instances: usize,
-    pub max_depth: usize,
-}
-
-impl Default for Context {
-    fn default() -> Self {
-        Self {
-            backend_memory: None,
-            queue_time: Duration::from_secs(300),
-            max_instances: 10_000,
-            max_depth: 16,
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Tree {
     pub(super) context: Context,
     pub(super) root: Arc<Group>,
     /// Its address also tells a `RouteMemo` which tree it was made for.
-    pub(super) selectors: Arc<Vec<Selector>>,
+    selectors: Arc<Vec<Selector>>,
     /// By declared path, each with its one route unless it is a template.
     groups: HashMap<Arc<str>, (Arc<Group>, Option<Route>)>,
     has_protection: bool,
@@ -64,7 +41,7 @@ impl Tree {
             selectors: Arc::default(),
             groups: HashMap::new(),
             has_protection: false,
-            warnings: Vec::new(),
+            warnings: spec.warnings.clone(),
         };
         let mut groups = Vec::new();
         let mut left: Vec<_> = spec
@@ -90,11 +67,20 @@ impl Tree {
             tree.check_handover(&group)
                 .map_err(|problem| place().error("long_query_group", problem))?;
         }
-        let selectors = spec
-            .selectors
-            .iter()
-            .map(|selector| Selector::new(selector, &tree));
-        tree.selectors = Arc::new(selectors.collect::<Result<_, _>>()?);
+        let mut selectors = Vec::new();
+        for declared in &spec.selectors {
+            let place = Place::Selector(declared.id);
+            let conditions = keys::read(SELECTOR_KEYS, &declared.conditions, &place)?;
+            let group = tree.leaf(&declared.group, |name| conditions.captures(name));
+            let group = group
+                .map_err(|problem| place.error("group", problem))?
+                .clone();
+            let warnings = conditions.warnings.iter();
+            tree.warnings
+                .extend(warnings.map(|warning| format!("{place}: {warning}")));
+            selectors.push(Selector::new(conditions, group));
+        }
+        tree.selectors = Arc::new(selectors);
         Ok(tree)
     }
 
@@ -154,6 +140,11 @@ impl Tree {
             }
         }
         Ok(group)
+    }
+
+    /// The route of the first selector that matches.
+    pub fn select(&self, facts: &Facts, memo: &mut RouteMemo) -> Option<Route> {
+        memo.select(&self.selectors, facts)
     }
 
     /// Declarations that load but probably do not do what was meant.

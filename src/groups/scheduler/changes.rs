@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Instant};
 
-use super::{ROOT, Scheduler, State, Woken};
+use super::{ROOT, Scheduler, StatementState, Woken};
 use crate::groups::{Route, Tree};
 
 impl<T> Scheduler<T> {
@@ -16,7 +16,7 @@ impl<T> Scheduler<T> {
         self.tree = tree;
         self.inherited.retain(|path, _| self.tree.contains(path));
 
-        // Any policy may have changed, so every line is formed again: from the leaves up, and
+        // Any policy may have changed, so every queue is formed again: from the leaves up, and
         // among siblings in the order in which they stood.
         let mut order: Vec<_> = self
             .instances
@@ -28,8 +28,8 @@ impl<T> Scheduler<T> {
             (
                 Reverse(self.path(index).count()),
                 self.instances[index]
-                    .spot
-                    .map_or(u64::MAX, |spot| spot.rank.turn),
+                    .position
+                    .map_or(u64::MAX, |position| position.rank.turn),
             )
         });
         for &index in &order {
@@ -41,7 +41,7 @@ impl<T> Scheduler<T> {
         waiters.iter().for_each(|index| self.leave_queue(*index));
         for index in waiters {
             let timeout = self.group_timeout(self.statements[index].instance);
-            if let State::Waiting(waiter) = &mut self.statements[index].state {
+            if let StatementState::Waiting(waiter) = &mut self.statements[index].state {
                 waiter.group_timeout = waiter.group_timeout.max(timeout);
             }
             self.join_queue(index);

@@ -1,12 +1,12 @@
-//! Keeping each parent's line of ready children true, and passing the right to start down them.
+//! Keeping each parent's queue of ready children true, and passing the right to start down them.
 
 use std::{mem, time::Instant};
 
-use super::{Overdraft, ROOT, Scheduler, State, Ticket, Woken};
+use super::{Overdraft, ROOT, Scheduler, StatementState, Ticket, Woken};
 use crate::groups::SchedulingPolicy;
 
 impl<T> Scheduler<T> {
-    /// Starts waiters until none can run. A group is in line only while it can run more and has
+    /// Starts waiters until none can run. A group is queued only while it can run more and has
     /// something to start, so a descent from the root always ends at a statement.
     pub(super) fn dispatch(&mut self, out: &mut Woken<T>) {
         while self.instances[ROOT].has_something_to_start() {
@@ -43,8 +43,8 @@ impl<T> Scheduler<T> {
                 serial: statement.serial,
             },
         );
-        if let State::Waiting(waiter) =
-            mem::replace(&mut statement.state, State::Running { memory: 0 })
+        if let StatementState::Waiting(waiter) =
+            mem::replace(&mut statement.state, StatementState::Running { memory: 0 })
         {
             self.occupy(instance, None, 0, overdraft);
             self.count_start(instance, self.now - waiter.since);
@@ -57,7 +57,7 @@ impl<T> Scheduler<T> {
     pub(super) fn refresh(&mut self, mut index: usize) {
         while let Some(parent) = self.instances[index].parent {
             let instance = &self.instances[index];
-            if instance.queued > 0 || instance.spot.is_some() || instance.alarm.is_some() {
+            if instance.queued > 0 || instance.position.is_some() || instance.alarm.is_some() {
                 self.reposition(index, parent);
             }
             self.list_if_spare(index);
@@ -77,12 +77,17 @@ impl<T> Scheduler<T> {
             let policy = self.instances[parent].group.policy;
             let rank = instance.rank(
                 policy,
-                instance.spot.map_or(self.serial, |spot| spot.rank.turn),
+                instance
+                    .position
+                    .map_or(self.serial, |position| position.rank.turn),
             );
-            if instance.spot.is_none_or(|spot| spot.rank != rank) {
+            if instance
+                .position
+                .is_none_or(|position| position.rank != rank)
+            {
                 let tickets = (policy == SchedulingPolicy::Weighted).then(|| instance.weight());
                 self.leave_line(index);
-                self.instances[index].spot =
+                self.instances[index].position =
                     Some(self.instances[parent].ready.join(index, rank, tickets));
             }
         } else {
@@ -93,8 +98,8 @@ impl<T> Scheduler<T> {
 
     pub(super) fn leave_line(&mut self, index: usize) {
         let instance = &mut self.instances[index];
-        if let (Some(spot), Some(parent)) = (instance.spot.take(), instance.parent) {
-            self.instances[parent].ready.leave(index, spot);
+        if let (Some(position), Some(parent)) = (instance.position.take(), instance.parent) {
+            self.instances[parent].ready.leave(index, position);
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::line::{Line, Load, Rank, Spot};
-use super::meters::{Bucket, CpuAccount};
+use super::cpu_account::CpuAccount;
+use super::queue::{Load, Position, Queue, Rank};
+use super::token_bucket::TokenBucket;
 use super::{Blocker, Counters, Limit};
 use crate::groups::{Route, SchedulingPolicy, group::Group};
 
@@ -19,15 +20,15 @@ pub(super) struct Instance {
     pub queued: u32,
     pub memory: u64,
     pub cpu: Option<CpuAccount>,
-    pub bucket: Option<Bucket>,
+    pub bucket: Option<TokenBucket>,
     pub adaptive_limit: Option<u32>,
     pub counters: Counters,
     /// Its own statements. A leaf that is given children keeps these until they have started.
-    pub waiters: Line,
+    pub waiters: Queue,
     /// The children that can run more and have something to start.
-    pub ready: Line,
+    pub ready: Queue,
     /// Where it stands in its parent's `ready`.
-    pub spot: Option<Spot>,
+    pub position: Option<Position>,
     /// When time alone will let it run more, or clear its debts.
     pub alarm: Option<Instant>,
     /// No longer in the tree, and draining under its old limits.
@@ -51,9 +52,9 @@ impl Instance {
             bucket: None,
             adaptive_limit: None,
             counters: Counters::default(),
-            waiters: Line::default(),
-            ready: Line::default(),
-            spot: None,
+            waiters: Queue::default(),
+            ready: Queue::default(),
+            position: None,
             alarm: None,
             removed: false,
             listed: false,
@@ -69,7 +70,7 @@ impl Instance {
         }
         let settings = &self.group.settings;
         self.cpu = CpuAccount::new(settings, self.cpu, now);
-        self.bucket = Bucket::new(settings, self.bucket, now);
+        self.bucket = TokenBucket::new(settings, self.bucket, now);
         self.adaptive_limit = settings
             .adaptive_concurrency
             .then(|| self.adaptive_limit.unwrap_or(1));

@@ -6,15 +6,17 @@
 //! [`Scheduler::next_deadline`], which any call may bring forward.
 
 mod changes;
+mod counters;
+mod cpu_account;
 mod dispatch;
 mod instance;
 mod instances;
-mod line;
 mod lottery;
-mod meters;
+mod queue;
 mod queueing;
 mod running;
 mod status;
+mod token_bucket;
 mod why;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -24,9 +26,10 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use slab::Slab;
 
+pub use self::counters::Counters;
 use self::instance::Instance;
-use self::line::Spot;
-pub use self::status::{Counters, GroupStatus, GroupTotals};
+use self::queue::Position;
+pub use self::status::{GroupStatus, GroupTotals};
 pub use self::why::{Blocker, Limit, Why};
 use super::{Route, Tree};
 use crate::sql::Priority;
@@ -108,11 +111,11 @@ const ROOT: usize = 0;
 struct Statement<T> {
     serial: u64,
     instance: usize,
-    state: State<T>,
+    state: StatementState<T>,
 }
 
 #[derive(Debug)]
-enum State<T> {
+enum StatementState<T> {
     Waiting(Box<Waiter<T>>),
     Running { memory: u64 },
 }
@@ -125,7 +128,7 @@ struct Waiter<T> {
     /// Its group's `max_queued_time`, and its own `queue_timeout`.
     group_timeout: Duration,
     own_timeout: Option<Duration>,
-    spot: Option<Spot>,
+    position: Option<Position>,
 }
 
 impl<T> Scheduler<T> {
@@ -171,7 +174,7 @@ impl<T> Scheduler<T> {
             self.occupy(instance, None, 0, ask.overdraft);
             self.count_start(instance, Duration::ZERO);
             self.refresh(instance);
-            return Arrival::Run(self.issue(instance, State::Running { memory: 0 }));
+            return Arrival::Run(self.issue(instance, StatementState::Running { memory: 0 }));
         };
         if let Err(why) = self.check_room(instance, blocker) {
             return Arrival::Refuse(why);
@@ -182,9 +185,9 @@ impl<T> Scheduler<T> {
             since: self.now,
             group_timeout: self.group_timeout(instance),
             own_timeout: ask.queue_timeout,
-            spot: None,
+            position: None,
         };
-        let ticket = self.issue(instance, State::Waiting(Box::new(waiter)));
+        let ticket = self.issue(instance, StatementState::Waiting(Box::new(waiter)));
         self.enqueue(ticket.index);
         Arrival::Wait(ticket)
     }
@@ -201,8 +204,8 @@ impl<T> Scheduler<T> {
             return;
         };
         match *state {
-            State::Waiting(_) => self.dequeue(ticket.index),
-            State::Running { memory } => {
+            StatementState::Waiting(_) => self.dequeue(ticket.index),
+            StatementState::Running { memory } => {
                 self.charge(instance, cpu);
                 self.vacate(instance, None, memory);
             }
@@ -240,7 +243,7 @@ impl<T> Scheduler<T> {
             .min()
     }
 
-    fn issue(&mut self, instance: usize, state: State<T>) -> Ticket {
+    fn issue(&mut self, instance: usize, state: StatementState<T>) -> Ticket {
         self.serial += 1;
         let index = self.statements.insert(Statement {
             serial: self.serial,

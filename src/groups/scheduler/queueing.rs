@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::line::Rank;
-use super::{Blocker, Overdraft, Scheduler, State, Statement, Ticket, Waiter, Why, Woken};
+use super::queue::Rank;
+use super::{Blocker, Overdraft, Scheduler, Statement, StatementState, Ticket, Waiter, Why, Woken};
 use crate::groups::{Route, SchedulingPolicy};
 use crate::notation::LONGEST;
 use crate::sql::Priority;
@@ -52,7 +52,7 @@ impl<T> Scheduler<T> {
             .iter()
             .filter_map(|ticket| self.statement(*ticket))
         {
-            if let State::Running { .. } = statement.state {
+            if let StatementState::Running { .. } = statement.state {
                 self.path(statement.instance)
                     .for_each(|index| *stuck.entry(index).or_default() += 1);
             }
@@ -95,7 +95,7 @@ impl<T> Scheduler<T> {
         self.refresh(from);
         let group_timeout = self.group_timeout(to);
         self.statements[index].instance = to;
-        if let State::Waiting(waiter) = &mut self.statements[index].state {
+        if let StatementState::Waiting(waiter) = &mut self.statements[index].state {
             waiter.group_timeout = group_timeout;
         }
         self.enqueue(index);
@@ -153,7 +153,7 @@ impl<T> Scheduler<T> {
         let Statement {
             serial,
             instance,
-            state: State::Waiting(waiter),
+            state: StatementState::Waiting(waiter),
         } = &mut self.statements[index]
         else {
             return;
@@ -166,7 +166,7 @@ impl<T> Scheduler<T> {
             0
         };
         let tickets = (policy == SchedulingPolicy::Weighted).then_some(priority);
-        waiter.spot = Some(instance.waiters.join(
+        waiter.position = Some(instance.waiters.join(
             index,
             Rank {
                 urgency,
@@ -181,12 +181,12 @@ impl<T> Scheduler<T> {
     pub(super) fn leave_queue(&mut self, index: usize) {
         if let Statement {
             instance,
-            state: State::Waiting(waiter),
+            state: StatementState::Waiting(waiter),
             ..
         } = &mut self.statements[index]
-            && let Some(spot) = waiter.spot.take()
+            && let Some(position) = waiter.position.take()
         {
-            self.instances[*instance].waiters.leave(index, spot);
+            self.instances[*instance].waiters.leave(index, position);
             self.deadlines.remove(&(waiter.deadline(), index));
         }
     }
@@ -194,7 +194,7 @@ impl<T> Scheduler<T> {
     pub(super) fn expire(&mut self, index: usize, out: &mut Woken<T>) {
         let Statement {
             instance,
-            state: State::Waiting(ref waiter),
+            state: StatementState::Waiting(ref waiter),
             ..
         } = self.statements[index]
         else {
@@ -221,14 +221,14 @@ impl<T> Scheduler<T> {
     fn fail(&mut self, index: usize, why: Why, out: &mut Woken<T>) {
         let statement = self.statements.remove(index);
         self.refresh(statement.instance);
-        if let State::Waiting(waiter) = statement.state {
+        if let StatementState::Waiting(waiter) = statement.state {
             out.push((waiter.handle, Err(why)));
         }
     }
 
     fn waiting(&self, ticket: Ticket) -> Option<&Statement<T>> {
         self.statement(ticket)
-            .filter(|statement| matches!(statement.state, State::Waiting(_)))
+            .filter(|statement| matches!(statement.state, StatementState::Waiting(_)))
     }
 
     fn amend(&mut self, ticket: Ticket, change: impl FnOnce(&mut Waiter<T>)) {
@@ -236,7 +236,7 @@ impl<T> Scheduler<T> {
             return;
         };
         self.leave_queue(ticket.index);
-        if let State::Waiting(waiter) = &mut self.statements[ticket.index].state {
+        if let StatementState::Waiting(waiter) = &mut self.statements[ticket.index].state {
             change(waiter);
         }
         self.join_queue(ticket.index);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Overdraft, Scheduler, State, Statement, Ticket, Usage, Woken};
+use super::{Overdraft, Scheduler, Statement, StatementState, Ticket, Usage, Woken};
 use crate::groups::Route;
 
 impl<T> Scheduler<T> {
@@ -13,7 +13,7 @@ impl<T> Scheduler<T> {
         };
         // No sum of statements can overflow, whatever the server reports.
         let memory = usage.memory.min(1 << 44);
-        self.statements[ticket.index].state = State::Running { memory };
+        self.statements[ticket.index].state = StatementState::Running { memory };
         self.climb(instance, None, |instance| {
             instance.memory = instance.memory - before + memory
         });
@@ -38,7 +38,7 @@ impl<T> Scheduler<T> {
         let Some((from, memory)) = self.running(ticket) else {
             return;
         };
-        self.statements[ticket.index].state = State::Running { memory: 0 };
+        self.statements[ticket.index].state = StatementState::Running { memory: 0 };
         self.climb(from, None, |instance| instance.memory -= memory);
         let to = self.transfer(ticket.index, route, 0, Overdraft::LockHolder);
         self.count_start(to, Duration::ZERO);
@@ -139,7 +139,7 @@ impl<T> Scheduler<T> {
         match *self.statement(ticket)? {
             Statement {
                 instance,
-                state: State::Running { memory },
+                state: StatementState::Running { memory },
                 ..
             } => Some((instance, memory)),
             _ => None,

@@ -352,3 +352,38 @@ fn only_a_leaf_that_needs_no_capture_is_a_target() {
         [true, false, false, false, false]
     );
 }
+
+#[test]
+fn the_last_of_a_selectors_repeated_keys_counts_with_a_warning() {
+    let selector = |keys: &str| {
+        load(&file(
+            r#""maxQueued": 1"#,
+            &format!(r#"{keys}, "group": "g""#),
+        ))
+    };
+    for (keys, meant, key) in [
+        (
+            r#""user": "(", "user": "a", "user": "b""#,
+            r#""user": "b""#,
+            "user",
+        ),
+        (r#""user": "a", "user": null"#, r#""user": null"#, "user"),
+        (r#""group": "gone""#, r#""user": null"#, "group"),
+        (
+            r#""selectorResourceEstimate": {"cpuTime": {"min": "1s", "min": "2s"}}"#,
+            r#""selectorResourceEstimate": {"cpuTime": {"min": "2s"}}"#,
+            "min",
+        ),
+    ] {
+        let spec = selector(keys).unwrap();
+        assert_eq!(spec.selectors(), selector(meant).unwrap().selectors());
+        assert_eq!(
+            Tree::build(&spec, &Context::default()).unwrap().warnings(),
+            [format!(
+                "selector 1: '{key}' is given more than once, and the last counts"
+            )]
+        );
+    }
+    let error = selector(r#""queryText": "a", "query_text": "b""#).unwrap_err();
+    assert!(error.ends_with("key 'query_text': given twice"), "{error}");
+}

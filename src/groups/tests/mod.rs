@@ -6,6 +6,7 @@ mod live_changes;
 mod overdraft;
 mod policies;
 mod property;
+mod regexes;
 mod routing;
 mod trees;
 pub(super) mod world;

@@ -1,4 +1,4 @@
-//! The two limits that time lifts: the CPU account and the rate of starts.
+//! The limits on a group's CPU time.
 
 use std::time::{Duration, Instant};
 
@@ -82,45 +82,4 @@ impl CpuAccount {
 
 fn nanos(nanos: u128) -> Duration {
     Duration::from_nanos(nanos.min(LONGEST.as_nanos()) as u64)
-}
-
-/// A token bucket, kept as the moment at which it will be full again.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Bucket {
-    /// The time in which one token comes back.
-    interval: Duration,
-    /// The time in which all do: a second, or one token's if that is longer.
-    burst: Duration,
-    full_at: Instant,
-}
-
-impl Bucket {
-    /// A bucket for `settings`, if they limit the rate, that lacks as many tokens as `old`.
-    pub fn new(settings: &Settings, old: Option<Self>, now: Instant) -> Option<Self> {
-        let interval = Duration::from_nanos((1e9 / settings.max_starts_per_second?) as u64);
-        let burst = interval.max(Duration::from_secs(1));
-        let lacking = old.map_or(0, |old| {
-            (old.full_at - now).as_nanos() * interval.as_nanos() / old.interval.as_nanos()
-        });
-        Some(Self {
-            interval,
-            burst,
-            full_at: now + nanos(lacking).min(burst),
-        })
-    }
-
-    /// An overdraft empties the bucket but runs up no debt: one long transaction would otherwise
-    /// close its group for minutes.
-    pub fn take(&mut self, now: Instant) {
-        self.full_at = (self.full_at.max(now) + self.interval).min(now + self.burst);
-    }
-
-    /// How long until there is a token.
-    pub fn wait(&self, now: Instant) -> Duration {
-        (self.full_at - now).saturating_sub(self.burst - self.interval)
-    }
-
-    pub fn full_at(&self) -> Instant {
-        self.full_at
-    }
 }

@@ -12,7 +12,7 @@ pub(super) struct Rank {
     pub load: Load,
     /// Minus the priority.
     pub urgency: i32,
-    /// When it joined the line, or when its statement arrived.
+    /// When it joined the queue, or when its statement arrived.
     pub turn: u64,
 }
 
@@ -53,38 +53,38 @@ impl PartialEq for Load {
 
 impl Eq for Load {}
 
-/// What a contender keeps in order to leave its line.
+/// What a contender keeps in order to leave its queue.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spot {
+pub(super) struct Position {
     pub rank: Rank,
-    seat: Option<usize>,
+    entry: Option<usize>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Line {
+pub(super) struct Queue {
     ordered: BTreeSet<(Rank, usize)>,
     /// Those below their soft limit, then the others.
     lotteries: Option<Box<[Lottery; 2]>>,
 }
 
-impl Line {
+impl Queue {
     pub fn is_empty(&self) -> bool {
         self.ordered.is_empty() && self.lotteries().all(Lottery::is_empty)
     }
 
     /// With `tickets`, the contender enters a lottery instead of standing in order.
-    pub fn join(&mut self, contender: usize, rank: Rank, tickets: Option<u32>) -> Spot {
-        let seat = tickets.map(|tickets| self.lottery(rank).enter(contender, tickets));
-        if seat.is_none() {
+    pub fn join(&mut self, contender: usize, rank: Rank, tickets: Option<u32>) -> Position {
+        let entry = tickets.map(|tickets| self.lottery(rank).enter(contender, tickets));
+        if entry.is_none() {
             self.ordered.insert((rank, contender));
         }
-        Spot { rank, seat }
+        Position { rank, entry }
     }
 
-    pub fn leave(&mut self, contender: usize, spot: Spot) {
-        match spot.seat {
-            Some(seat) => self.lottery(spot.rank).withdraw(seat),
-            None => drop(self.ordered.remove(&(spot.rank, contender))),
+    pub fn leave(&mut self, contender: usize, position: Position) {
+        match position.entry {
+            Some(entry) => self.lottery(position.rank).withdraw(entry),
+            None => drop(self.ordered.remove(&(position.rank, contender))),
         }
     }
 
@@ -92,7 +92,7 @@ impl Line {
         self.ordered.first().map(|(rank, _)| *rank)
     }
 
-    /// The next to go, who stays in the line.
+    /// The next to go, who stays in the queue.
     pub fn pick(&self, random: &mut fastrand::Rng) -> Option<usize> {
         let first = self.ordered.first().map(|(_, contender)| *contender);
         first.or_else(|| self.lotteries().find_map(|lottery| lottery.draw(random)))
