@@ -13,6 +13,7 @@ mod faults;
 mod fixtures;
 mod fuzz;
 mod groups;
+mod imports;
 mod limits;
 mod login;
 mod ops;
