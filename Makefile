@@ -2,7 +2,8 @@
 # make run BACKEND=mysql://...  the proxy in front of your own server
 # make test [FILTER=name]       every test, on MariaDB, and on MySQL where that is installed
 # make lint                     rustfmt and clippy
-# make compat                   real clients and MariaDB's client suite, through the proxy
+# make compat                   real clients and MariaDB's client suite through the proxy, and older servers
+# make compat-mysql             only the older servers, which it installs under MYSQL_ROOT
 # make fuzz [FILTER=target]     ten minutes of each fuzz target; docs/testing.md has the settings
 # make soak [SERVER=mysql]      twenty minutes of 500 clients, cancels, rule changes and reloads
 # make limits                   each limit at its default size, in five minutes
@@ -11,9 +12,11 @@
 
 NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
+MYSQL_VERSIONS := 5.7 8.0 8.4
+MYSQL_ROOT ?= $(or $(CARGO_TARGET_DIR),target)
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat fuzz soak limits bench bench-parts bench-flood
+.PHONY: run build test lint compat compat-mysql fuzz soak limits bench bench-parts bench-flood
 
 run: export WLM_BACKEND = $(value BACKEND)
 run: build
@@ -31,10 +34,17 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 
-compat:
+compat: compat-mysql
 	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
 	tests/clients/install.sh $(or $(CARGO_TARGET_DIR),target)/clients
 	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat:: clients::
+
+compat-mysql: $(MYSQL_VERSIONS:%=compat-mysql-%)
+
+compat-mysql-%:
+	tests/sandbox/install-mysql.sh $* $(abspath $(MYSQL_ROOT))/mysql-$*
+	CI=true WLM_TEST_MYSQL=$(abspath $(MYSQL_ROOT))/mysql-$*/bin \
+		cargo test --locked --test it -- --test-threads=3 --skip ::mariadb compat::tour::
 
 fuzz:
 	tests/fuzz/run.sh $(or $(DURATION),600) $(FILTER)

@@ -30,12 +30,16 @@ shift 3
 # Small and without fsync: nothing here has to survive a power cut.
 engine=(--innodb-buffer-pool-size=64M --innodb-flush-method=nosync --innodb-doublewrite=0
   --innodb-flush-log-at-trx-commit=2 --innodb-use-native-aio=0)
+own=(--character-set-server=utf8mb4)
 if [[ $flavor = mariadb ]]; then
   engine+=(--innodb-log-file-size=32M)
-  own=(--character-set-server=utf8mb4)
+elif [[ $version = *'Ver 5.'* ]]; then
+  engine+=(--innodb-log-file-size=32M)
+  # conda-forge's build does not find its messages, among them the one that says it is ready.
+  own+=(--lc-messages-dir="$(dirname "$server")/../share/mysql")
 else
   engine+=(--innodb-redo-log-capacity=32M --skip-log-bin)
-  own=(--loose-mysqlx=OFF)
+  own+=(--loose-mysqlx=OFF)
 fi
 # Both servers refuse to run as root unless told to.
 ((EUID != 0)) || engine+=(--user=root)
@@ -54,6 +58,8 @@ accounts() {
   echo "GRANT ALL ON *.* TO dba WITH GRANT OPTION;"
   if [[ $flavor = mariadb ]]; then
     echo "GRANT PROCESS, CONNECTION ADMIN ON *.* TO wlm;"
+  elif [[ $version = *'Ver 5.'* ]]; then
+    echo "GRANT PROCESS, SUPER ON *.* TO wlm;"
   else
     echo "GRANT PROCESS, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO wlm;"
     echo "GRANT SELECT ON performance_schema.* TO wlm;"

@@ -1,0 +1,5 @@
+//! The proxy beside other people's programs. `make compat` runs all of this.
+
+mod client_suite;
+mod java_regex;
+mod tour;
