@@ -21,10 +21,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Validate the settings, the groups file, the server and the grants, and start nothing
+    /// Validate the settings, the groups file, the store, the server and the grants, and start nothing
     Check,
     /// Run `wlm` statements on the console of a running proxy
     Sql(ops::Script),
+    /// Delete stored rules while the proxy is stopped, and print the statements that add them again
+    DeleteRule(ops::DeleteRule),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +50,7 @@ fn run(Cli { command, flags }: Cli) -> anyhow::Result<()> {
             None => ops::serve(flags).await,
             Some(Command::Check) => ops::check(&flags).await,
             Some(Command::Sql(script)) => script.run(&flags).await,
+            Some(Command::DeleteRule(command)) => command.run(&flags),
         }
     });
     // A TLS handshake that is still under way when the process exits can abort it. The wait is

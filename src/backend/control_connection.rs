@@ -184,6 +184,13 @@ async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> 
         match login.step(&packet) {
             AuthStep::Accepted => return Ok(()),
             AuthStep::Denied => return Err(denial(&packet)),
+            // MySQL asks this of some accounts that do not exist, and only then denies them.
+            AuthStep::Switch {
+                plugin: Plugin::Sha256,
+                ..
+            } if !password.is_empty() => {
+                login.send_password(&[password, &[0]].concat()).await?;
+            }
             AuthStep::Switch { .. } => login.send(&proof(login, password)?).await?,
             AuthStep::More(_) if login.is_servers_turn() => {}
             AuthStep::More([4]) => login.send_password(&[password, &[0]].concat()).await?,
@@ -197,10 +204,12 @@ fn proof(login: &Authentication<'_>, password: &[u8]) -> Result<Vec<u8>, Error> 
     let proof = match login.plugin() {
         Plugin::Native => scramble_native(login.nonce(), password).map(Vec::from),
         Plugin::CachingSha2 => scramble_sha256(login.nonce(), password).map(Vec::from),
+        Plugin::Sha256 => None,
         _ => {
-            let needed =
-                "the control account must use caching_sha2_password or mysql_native_password";
-            return Err(Error::Login(needed.into()));
+            // To hide which accounts exist, the servers answer an unknown name with some plugin.
+            let causes = "the control account does not exist for this host, or does not use \
+                          caching_sha2_password, sha256_password or mysql_native_password";
+            return Err(Error::Login(causes.into()));
         }
     };
     Ok(proof.unwrap_or_default())

@@ -3,14 +3,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::ensure;
 
 use crate::backend::{Backend, Dialer, Health, Need};
 use crate::config::{Flags, Settings};
 use crate::groups::Tree;
-use crate::policy::check_groups_file;
+use crate::policy::{Snapshot, check_groups_file};
 use crate::session::Certificate;
+use crate::store::Store;
 
 #[derive(Default)]
 struct Report {
@@ -37,7 +39,7 @@ impl Report {
 }
 
 pub async fn check(flags: &Flags) -> anyhow::Result<()> {
-    let settings = flags.load()?;
+    let settings = Arc::new(flags.load()?);
     let mut report = Report::default();
     let (listen, data_dir) = (settings.listen, settings.data_dir.display());
     match settings.data_dir.ancestors().find(|path| path.exists()) {
@@ -57,6 +59,10 @@ pub async fn check(flags: &Flags) -> anyhow::Result<()> {
         }
     }
     let tree = check_groups(&settings, &mut report);
+    // A file that does not load cannot be compared with the store.
+    if tree.is_some() || settings.groups.is_none() {
+        check_store(&settings, &mut report);
+    }
     check_server(&settings, tree.as_ref(), &mut report).await;
     ensure!(
         report.failures == 0,
@@ -76,6 +82,23 @@ fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
         .iter()
         .for_each(|warning| report.warn("groups", warning));
     Some(tree)
+}
+
+fn check_store(settings: &Arc<Settings>, report: &mut Report) {
+    let saved = match Store::peek(&settings.data_dir) {
+        Ok(saved) => saved,
+        Err(error) if error.is_in_the_file() => return report.fail("store", error),
+        // The proxy may run as another user, or have been killed in the middle of a write.
+        Err(error) => return report.warn("store", format!("not checked: {error}")),
+    };
+    let (path, rules) = (Store::path_in(&settings.data_dir), saved.rules.len());
+    match Snapshot::load(saved, &path, Arc::clone(settings)) {
+        Ok(_) => report.ok(
+            "store",
+            format!("its groups and rules load (rules: {rules})"),
+        ),
+        Err(error) => report.fail("store", error),
+    }
 }
 
 async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Report) {

@@ -4,6 +4,7 @@
 mod check;
 mod console;
 mod dashboard;
+mod delete_rule;
 mod http;
 mod logs;
 mod metrics;
@@ -12,6 +13,7 @@ mod script;
 mod serve;
 
 pub use check::check;
+pub use delete_rule::DeleteRule;
 pub use script::Script;
 pub use serve::serve;
 

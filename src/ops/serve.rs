@@ -23,7 +23,7 @@ pub async fn serve(flags: Flags) -> anyhow::Result<()> {
 async fn run(flags: Flags, settings: Settings) -> anyhow::Result<()> {
     // Caught from the first moment, since by default each of these ends the process.
     let mut hangup = signal(SignalKind::hangup())?;
-    let mut stop = Stop([
+    let mut stop = StopSignals([
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     ]);
@@ -69,9 +69,9 @@ async fn run(flags: Flags, settings: Settings) -> anyhow::Result<()> {
 }
 
 /// SIGTERM and SIGINT, which mean the same.
-struct Stop([Signal; 2]);
+struct StopSignals([Signal; 2]);
 
-impl Stop {
+impl StopSignals {
     async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {

@@ -41,16 +41,25 @@ impl Snapshot {
     pub fn load(saved: Saved, store: &Path, settings: Arc<Settings>) -> Result<Self, Error> {
         let file = GroupsFile::read(&settings)?;
         let (groups, tree) = build_tree(&saved.groups, file.as_deref(), &settings)?;
-        for rule in saved.rules.iter() {
-            if let Some(group) = missing_group(rule, &tree) {
-                return Err(invalid(format_args!(
-                    "rule '{}' in {} names group '{group}', which does not exist; \
-                     start with a --groups file that declares it, then change the rule",
-                    rule.name,
-                    store.display()
-                )));
-            }
-            check_target(rule, &tree)?;
+        let stranded = saved.rules.iter().filter_map(|rule| {
+            let problem = match missing_group(rule, &tree) {
+                Some(group) => format!(
+                    "rule '{}' names group '{group}', which does not exist",
+                    rule.name
+                ),
+                None => check_target(rule, &tree).err()?.to_string(),
+            };
+            Some((rule.id.to_string(), problem))
+        });
+        let (ids, problems): (Vec<_>, Vec<_>) = stranded.unzip();
+        if !ids.is_empty() {
+            return Err(invalid(format_args!(
+                "in {}, {}. Give a --groups file that has what the rules need, or, with the proxy \
+                 stopped and the same settings, run: wlm-proxy delete-rule {}",
+                store.display(),
+                problems.join("; "),
+                ids.join(" ")
+            )));
         }
         let rules = Matcher::default().update(&saved.rules, &settings.time_zone);
         let policy = Arc::new(Policy {

@@ -21,7 +21,7 @@ impl Store {
     /// Locks the directory, and creates it and the store if they are missing. A store of an earlier
     /// format is copied, and then migrated.
     pub fn open(data_dir: &Path) -> Result<Self, Error> {
-        let path = data_dir.join(file::FILE_NAME);
+        let path = Self::path_in(data_dir);
         let open = || {
             let _lock = file::lock(data_dir)?;
             let db = file::open(data_dir)?;
@@ -33,6 +33,10 @@ impl Store {
             })
         };
         open().map_err(|problem| Error { path, problem })
+    }
+
+    pub fn path_in(data_dir: &Path) -> PathBuf {
+        data_dir.join(file::FILE_NAME)
     }
 
     pub fn doubts(&self) -> &Doubts {

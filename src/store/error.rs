@@ -30,6 +30,13 @@ pub(super) enum Problem {
     Unusable(String),
 }
 
+impl Error {
+    /// Whether the cause is in the file itself, rather than in who opened it or when.
+    pub fn is_in_the_file(&self) -> bool {
+        matches!(self.problem, Problem::Damaged(_) | Problem::Newer { .. })
+    }
+}
+
 impl Problem {
     pub fn damaged(how: impl ToString) -> Self {
         Self::Damaged(how.to_string())

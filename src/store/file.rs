@@ -44,7 +44,8 @@ pub fn open(dir: &Path) -> Result<Connection, Problem> {
     // SQLite would fall back to reading only, and the first change would be the one to fail.
     OpenOptions::new().read(true).write(true).open(&path)?;
     let mut db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    let format = check(&db)?;
+    let format = format_of(&db)?;
+    check_integrity(&db)?;
     // A rollback journal keeps all committed state in the one file, which makes a copy of it a backup.
     db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;")?;
     if format < FORMAT_VERSION {
@@ -59,6 +60,19 @@ pub fn open(dir: &Path) -> Result<Connection, Problem> {
         tracing::info!(from = format, to = FORMAT_VERSION, copy = %copy.display(), "migrated the store");
     }
     Ok(db)
+}
+
+/// `None` if there is no store yet. Its pages are not checked, as that would hold up a writer.
+pub fn open_to_read(dir: &Path) -> Result<Option<Connection>, Problem> {
+    let path = dir.join(FILE_NAME);
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        // SQLite would not say why it cannot open the file.
+        _ => File::open(&path)?,
+    };
+    let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    format_of(&db)?;
+    Ok(Some(db))
 }
 
 /// Like the store, the copy gets its name only once it is complete.
@@ -96,21 +110,23 @@ fn create_private(path: &Path) -> io::Result<File> {
     options.open(path)
 }
 
-/// Returns the format version.
-fn check(db: &Connection) -> Result<i32, Problem> {
+fn format_of(db: &Connection) -> Result<i32, Problem> {
     let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     if number("application_id")? != APPLICATION_ID {
         return Err(Problem::damaged("it is empty or not a wlm-proxy store"));
     }
     let known = FORMAT_VERSION;
-    let format = match number("user_version")? {
-        format @ 1..=FORMAT_VERSION => format,
-        found if found > known => return Err(Problem::Newer { found, known }),
-        other => return Err(Problem::damaged(format!("its format version is {other}"))),
-    };
+    match number("user_version")? {
+        format @ 1..=FORMAT_VERSION => Ok(format),
+        found if found > known => Err(Problem::Newer { found, known }),
+        other => Err(Problem::damaged(format!("its format version is {other}"))),
+    }
+}
+
+fn check_integrity(db: &Connection) -> Result<(), Problem> {
     let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     if verdict != "ok" {
         return Err(Problem::damaged(verdict.replace('\n', " ")));
     }
-    Ok(format)
+    Ok(())
 }

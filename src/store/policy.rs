@@ -2,15 +2,16 @@
 
 use std::error::Error as StdError;
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Problem};
-use super::{Store, events};
+use super::{Store, events, file};
 use crate::groups::Spec;
 use crate::rules::{Action, Predicate, Rule, RuleChange, RuleSet, Validity};
 use crate::telemetry::Event;
@@ -28,26 +29,18 @@ pub struct Saved {
 
 impl Store {
     pub fn load(&self) -> Result<Saved, Error> {
-        self.transact(|db| {
-            let query = "SELECT last_rule_id, paused, groups FROM policy";
-            let (last_rule_id, paused, groups): (i64, bool, Option<String>) =
-                db.query_row(query, [], |row| row.try_into())?;
-            let groups = groups.map(|json| serde_json::from_str(&json)).transpose()?;
-            let mut saved = Saved {
-                rules: RuleSet::default(),
-                last_rule_id: last_rule_id.cast_unsigned(),
-                groups: groups.unwrap_or_default(),
-                paused,
-            };
-            let mut query = db.prepare("SELECT id, rule FROM rules")?;
-            for row in query.query_map([], |row| <(i64, String)>::try_from(row))? {
-                let (id, json) = row?;
-                let rule = StoredRule::read(id.cast_unsigned(), &json);
-                let rule = rule.map_err(|error| Problem::damaged(format!("rule {id}: {error}")))?;
-                saved.rules.insert(Arc::new(rule));
-            }
-            Ok(saved)
-        })
+        self.transact(|db| read(db))
+    }
+
+    /// What a start in `data_dir` would load. It takes no lock on the directory, and creates and
+    /// writes nothing, so a proxy may be running there.
+    pub fn peek(data_dir: &Path) -> Result<Saved, Error> {
+        let peek = || match file::open_to_read(data_dir)? {
+            Some(mut db) => read(&*db.transaction()?),
+            None => Ok(Saved::default()),
+        };
+        let path = Self::path_in(data_dir);
+        peek().map_err(|problem| Error { path, problem })
     }
 
     /// Writes what differs from `old`, which is what the store holds, and the change's event.
@@ -76,6 +69,28 @@ impl Store {
             events::add_change(db, event)
         })
     }
+}
+
+/// The same in every format so far.
+fn read(db: &Connection) -> Result<Saved, Problem> {
+    let query = "SELECT last_rule_id, paused, groups FROM policy";
+    let (last_rule_id, paused, groups): (i64, bool, Option<String>) =
+        db.query_row(query, [], |row| row.try_into())?;
+    let groups = groups.map(|json| serde_json::from_str(&json)).transpose()?;
+    let mut saved = Saved {
+        rules: RuleSet::default(),
+        last_rule_id: last_rule_id.cast_unsigned(),
+        groups: groups.unwrap_or_default(),
+        paused,
+    };
+    let mut query = db.prepare("SELECT id, rule FROM rules")?;
+    for row in query.query_map([], |row| <(i64, String)>::try_from(row))? {
+        let (id, json) = row?;
+        let rule = StoredRule::read(id.cast_unsigned(), &json);
+        let rule = rule.map_err(|error| Problem::damaged(format!("rule {id}: {error}")))?;
+        saved.rules.insert(Arc::new(rule));
+    }
+    Ok(saved)
 }
 
 /// What is written is read back first, since the next start would stumble on it.

@@ -37,6 +37,7 @@ pub use catalog::verbs;
 pub use error::Error;
 pub use interpreter::Wlm;
 pub use request::Caller;
+pub use rule_keys::format_add_rule;
 pub use services::Services;
 pub use syntax::{columns, holds_several, split};
 pub use verb::{Key, Verb};

@@ -133,7 +133,7 @@ fn is_name(name: &str) -> bool {
 }
 
 /// The `add_rule` that makes this rule again.
-pub(super) fn format_add_rule(rule: &Rule, zone: &TimeZone) -> String {
+pub fn format_add_rule(rule: &Rule, zone: &TimeZone) -> String {
     let plain = Rule::new(
         rule.id,
         &rule.name,

@@ -1,5 +1,6 @@
 //! Running the proxy: settings, the control connection, the console, signals, logs and HTTP.
 
+mod check;
 mod console;
 mod control;
 mod dashboard;

@@ -145,7 +145,7 @@ impl Launch {
         run(&mut self.command(None)).await.failure()
     }
 
-    /// Runs `wlm-proxy NAME` with these settings.
+    /// Runs `wlm-proxy NAME` with these settings. Arguments may follow the name, after spaces.
     pub async fn subcommand(&self, name: &str) -> Output {
         run(&mut self.command(Some(name))).await
     }
@@ -157,7 +157,9 @@ impl Launch {
             .map(OsString::as_os_str)
             .chain([BINARY.as_ref()]);
         let mut command = without_settings(Command::new(words.next().unwrap()));
-        command.args(words).args(subcommand);
+        command
+            .args(words)
+            .args(subcommand.into_iter().flat_map(str::split_whitespace));
         command
             .args(["--backend", &self.backend])
             .arg("--data-dir")
