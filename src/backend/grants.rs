@@ -55,12 +55,10 @@ pub(super) enum MemoryView {
 impl Grants {
     pub(super) fn weigh(evidence: &Evidence) -> Self {
         let mariadb = evidence.flavor == Flavor::MariaDb;
-        let major = evidence
-            .release
-            .split('.')
-            .next()
-            .and_then(|n| n.parse().ok());
-        let major: u32 = major.unwrap_or_default();
+        let mut numbers = evidence.release.split(|char: char| !char.is_ascii_digit());
+        let release: [u32; 3] =
+            std::array::from_fn(|_| numbers.next().and_then(|n| n.parse().ok()).unwrap_or(0));
+        let [major, ..] = release;
         let held: Vec<_> = evidence
             .lines
             .iter()
@@ -95,7 +93,10 @@ impl Grants {
                 .then(|| grant("SELECT", "performance_schema.*")),
         ];
         let statements: Vec<_> = statements.into_iter().flatten().collect();
-        let remedy = if evidence.memory == MemoryView::Absent {
+        // The server denies the table before it looks for the column, which no grant would add.
+        let lacks_column =
+            evidence.memory == MemoryView::Denied && !mariadb && release < [8, 0, 31];
+        let remedy = if evidence.memory == MemoryView::Absent || lacks_column {
             Some("it takes MariaDB, or MySQL 8.0.31 or later with performance_schema on".into())
         } else {
             (!statements.is_empty()).then(|| format!("run: {}", statements.join("; ")))
