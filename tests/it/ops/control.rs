@@ -558,6 +558,9 @@ async fn base_tables_are_found_in_any_case_where_the_server_ignores_it(flavor: F
             .are_base_tables(&[(db.name.to_uppercase(), table)])
             .await
     };
-    eventually("a base table", async || is_base("ORDERS").await).await;
-    assert!(!is_base("TOTALS").await);
+    eventually("a base table", async || {
+        is_base("ORDERS").await == Some(true)
+    })
+    .await;
+    assert_eq!(is_base("TOTALS").await, Some(false));
 }
