@@ -3,6 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// The name of both the hint and the session variable.
+pub(super) const QUERY_PRIORITY: &[u8] = b"query_priority";
+
 /// A number from 1 to 1,000,000; higher goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Priority(u32);
@@ -45,7 +48,7 @@ impl FromStr for Priority {
 
     fn from_str(text: &str) -> Result<Self, BadPriority> {
         let text = text.trim();
-        super::named(&Self::NAMES, text.as_bytes())
+        super::lookup::named(&Self::NAMES, text.as_bytes())
             .or_else(|| text.parse().ok().and_then(Self::new))
             .ok_or_else(|| BadPriority(text.chars().take(64).collect()))
     }

@@ -15,7 +15,7 @@ pub fn add_days(one: [u64; 2], other: [u64; 2]) -> [u64; 2] {
 pub struct Ledger {
     bytes: AtomicUsize,
     /// Of those, what the patterns take that have proved useful.
-    known_bytes: AtomicUsize,
+    protected_bytes: AtomicUsize,
     origin: Instant,
     origin_seconds: u64,
     key: RandomState,
@@ -26,7 +26,7 @@ impl Ledger {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             bytes: AtomicUsize::new(0),
-            known_bytes: AtomicUsize::new(0),
+            protected_bytes: AtomicUsize::new(0),
             origin: Instant::now(),
             origin_seconds: since_1970.as_secs(),
             key: RandomState::new(),
@@ -47,12 +47,14 @@ impl Ledger {
         self.bytes.load(Relaxed)
     }
 
-    pub fn line_bytes(&self) -> usize {
-        self.bytes().saturating_sub(self.known_bytes.load(Relaxed))
+    pub fn probation_bytes(&self) -> usize {
+        self.bytes()
+            .saturating_sub(self.protected_bytes.load(Relaxed))
     }
 
-    pub fn adjust_known(&self, old: usize, new: usize) {
-        self.known_bytes.fetch_add(new.wrapping_sub(old), Relaxed);
+    pub fn adjust_protected(&self, old: usize, new: usize) {
+        self.protected_bytes
+            .fetch_add(new.wrapping_sub(old), Relaxed);
     }
 
     /// Replaces a charge of `old` bytes with one of `new`.

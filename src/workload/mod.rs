@@ -5,6 +5,7 @@
 //! calls [`Patterns::age`] about once a minute, and keeps it across restarts through
 //! [`Patterns::unsaved`] and [`Patterns::restore`].
 
+mod client;
 mod eviction;
 mod facts;
 mod histogram;
@@ -18,7 +19,8 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use facts::{Client, Facts, Progress};
+pub use client::Client;
+pub use facts::{Facts, Progress};
 pub use histogram::Stat;
 pub use history::{Measure, Run, Summary};
 pub use pace::Pace;

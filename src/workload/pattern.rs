@@ -51,8 +51,8 @@ struct PatternState {
     history: History,
     validity: Validity,
     is_unsaved: bool,
-    /// It has left eviction's line.
-    is_known: bool,
+    /// It has passed eviction's probation.
+    is_protected: bool,
     /// All the bytes but those on the history's heap.
     fixed_bytes: usize,
     /// What the ledger holds for this pattern.
@@ -300,10 +300,10 @@ impl Pattern {
         self.state.lock().charged
     }
 
-    pub(super) fn mark_known(&self) {
+    pub(super) fn mark_protected(&self) {
         let mut state = self.state.lock();
-        state.is_known = true;
-        self.ledger.adjust_known(0, state.charged);
+        state.is_protected = true;
+        self.ledger.adjust_protected(0, state.charged);
     }
 
     pub(super) fn reset(&self, now: Instant) {
@@ -348,8 +348,8 @@ impl Pattern {
         };
         if bytes != state.charged {
             self.ledger.adjust(state.charged, bytes);
-            if state.is_known {
-                self.ledger.adjust_known(state.charged, bytes);
+            if state.is_protected {
+                self.ledger.adjust_protected(state.charged, bytes);
             }
             state.charged = bytes;
         }

@@ -2,8 +2,9 @@
 
 use memchr::{memchr, memchr_iter, memmem};
 
-use super::Lexer;
-use crate::sql::{Flavor, annotations};
+use super::{Lexer, is_ascii_word_byte};
+use crate::sql::priority::QUERY_PRIORITY;
+use crate::sql::{Flavor, Priority};
 
 /// Marks the statement of a consistency check.
 const GALERA_VERSION: u32 = 99997;
@@ -22,7 +23,7 @@ impl Lexer<'_> {
             body => {
                 let end = self.comment_end(start + 2, false);
                 if body.starts_with(b"+") {
-                    let hinted = annotations::hinted_priority(&self.text[start + 3..end]);
+                    let hinted = hinted_priority(&self.text[start + 3..end]);
                     self.priority = hinted.or(self.priority);
                 }
                 return Some(end);
@@ -90,4 +91,14 @@ fn nested_close(body: &[u8]) -> Option<usize> {
         }
     }
     None
+}
+
+/// Reads `query_priority=high` among the other hints of a `/*+ … */`. Like the server with its
+/// own hints, it passes over one that makes no sense.
+fn hinted_priority(hints: &[u8]) -> Option<Priority> {
+    let mut words = hints
+        .split(|&byte| !is_ascii_word_byte(byte) && !matches!(byte, b'-' | b'.'))
+        .filter(|word| !word.is_empty());
+    words.find(|word| word.eq_ignore_ascii_case(QUERY_PRIORITY))?;
+    str::from_utf8(words.next()?).ok()?.parse().ok()
 }

@@ -2,15 +2,40 @@
 
 use std::ops::Range;
 
+use super::batch::Batch;
 use super::wrappers::{self, Wrapper};
-use super::{Batch, blocks, effects};
+use super::{blocks, effects};
 use crate::sql::dialect::Quoting;
 use crate::sql::lexer::{Lexeme, Lexer, Role, Token};
 use crate::sql::names;
 use crate::sql::pattern::{self, Writer};
-use crate::sql::{Dialect, Effect, PatternHash, Statement};
+use crate::sql::{Dialect, Effect, PatternHash, Statement, redaction};
 
-pub struct Reader<'b> {
+/// Replaces the batch's contents. Reads with `guess` wherever the dialect is unknown, and returns
+/// whether it was anywhere.
+pub fn read(
+    batch: &mut Batch,
+    sql: &[u8],
+    dialect: Dialect,
+    guess: Quoting,
+    valid_only: bool,
+) -> bool {
+    batch.statements.clear();
+    batch.patterns.clear();
+    (batch.overfull, batch.met_galera_comment) = (false, false);
+    let scanner = Scanner {
+        batch,
+        dialect,
+        guess,
+        valid_only,
+        in_doubt: false,
+        blocks_failed: false,
+        in_string: false,
+    };
+    scanner.read_all(sql)
+}
+
+struct Scanner<'b> {
     batch: &'b mut Batch,
     dialect: Dialect,
     guess: Quoting,
@@ -23,21 +48,9 @@ pub struct Reader<'b> {
     in_string: bool,
 }
 
-impl<'b> Reader<'b> {
-    pub fn new(batch: &'b mut Batch, dialect: Dialect, guess: Quoting, valid_only: bool) -> Self {
-        Self {
-            batch,
-            dialect,
-            guess,
-            valid_only,
-            in_doubt: false,
-            blocks_failed: false,
-            in_string: false,
-        }
-    }
-
+impl Scanner<'_> {
     /// Returns whether any statement was read by guessing.
-    pub fn read_all(mut self, sql: &[u8]) -> bool {
+    fn read_all(mut self, sql: &[u8]) -> bool {
         let mut lexer = Lexer::new(sql, self.dialect);
         while lexer.position() < sql.len() {
             if self.batch.statements.len() >= Batch::MAX_STATEMENTS {
@@ -146,7 +159,7 @@ impl<'b> Reader<'b> {
             pattern::drop_outer_parentheses(out, pattern);
         } else if speaks_of_password && effects::may_set_password(&out[pattern..]) {
             // A password with the wrong quotes, or none, reads as names.
-            pattern::drop_names(out, pattern);
+            redaction::drop_names(out, pattern);
         } else if let Some(fixed) = effects::savepoint_pattern(&out[pattern..]) {
             out.truncate(pattern);
             out.extend_from_slice(fixed);
@@ -169,7 +182,7 @@ impl<'b> Reader<'b> {
         let (end, speaks_of_password) = write_tokens(self.batch, first, lexer, is_query, block_end);
         if lexer.malformed {
             // With a quote astray, what was taken for names may be the inside of a string.
-            pattern::drop_names(&mut self.batch.patterns, start);
+            redaction::drop_names(&mut self.batch.patterns, start);
         }
         (start, end, speaks_of_password)
     }

@@ -3,9 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::Batch;
+use super::batch::Batch;
+use super::reader;
 use crate::sql::dialect::Quoting;
-use crate::sql::{Charset, Dialect, Effect, PatternHash, Shape, pattern};
+use crate::sql::{Charset, Dialect, Effect, PatternHash, Shape, redaction};
 
 /// Adds the statements that other readings find, where their shape is new.
 pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
@@ -20,7 +21,7 @@ pub fn add_others(batch: &mut Batch, sql: &[u8], dialect: Dialect) {
     // A statement that every reading finds is in no doubt, whatever stands beside it.
     let mut agreed = vec![true; read];
     for guess in guesses(sql, batch, dialect) {
-        other.read(sql, dialect, guess, true);
+        reader::read(&mut other, sql, dialect, guess, true);
         batch.overfull |= other.overfull;
         let found: HashSet<_> = other
             .statements
@@ -106,7 +107,7 @@ fn drop_names(batch: &mut Batch, agreed: &[bool]) {
             .patterns
             .extend_from_slice(&written[statement.pattern.clone()]);
         if agreed.get(index) != Some(&true) {
-            pattern::drop_names(&mut batch.patterns, start);
+            redaction::drop_names(&mut batch.patterns, start);
         }
         statement.pattern = start..batch.patterns.len();
         statement.hash = PatternHash::of(&batch.patterns[start..]);

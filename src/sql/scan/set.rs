@@ -1,8 +1,8 @@
 //! Reads what a `SET` does to the session variables that the proxy tracks.
 
-use crate::sql::annotations::QUERY_PRIORITY;
 use crate::sql::dialect::quoting_of;
 use crate::sql::lexer::{Lexeme, Lexer, Token};
+use crate::sql::priority::QUERY_PRIORITY;
 use crate::sql::{Change, Charset, Effect, SessionChange};
 
 /// Calls and parentheses nested deeper than this leave `sql_mode` unknown.

@@ -31,7 +31,9 @@ pub fn tables(pattern: &str) -> Vec<TableName> {
 
 /// Whether the parser accepts the pattern. It rejects some that the servers take.
 pub fn is_valid_syntax(pattern: &[u8]) -> bool {
-    parse(&String::from_utf8_lossy(pattern)).is_some()
+    let pattern = String::from_utf8_lossy(pattern);
+    // It wants a number in places, such as `DECIMAL(?, ?)`.
+    parse(&pattern).is_some() || parse(&pattern.replace('?', "1")).is_some()
 }
 
 fn parse(pattern: &str) -> Option<Vec<Statement>> {

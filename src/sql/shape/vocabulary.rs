@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::sql::named;
+use crate::sql::lookup::named;
 
 /// How much of admission a statement meets. Ordered by that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

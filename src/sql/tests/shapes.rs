@@ -347,3 +347,15 @@ fn a_call_of_anything_but_a_built_in_may_write() {
         |sql| shape(sql).calls_stored_function.to_string(),
     );
 }
+
+#[test]
+fn the_parser_vouches_for_queries_but_not_for_values_read_as_names() {
+    check(
+        "select a from t where b in (1, 2) limit 5 => true
+        select cast(a as decimal(9, 2)) from t => true
+        insert into c values (1, 'Ann O'Hara of Cork'), (2, 'Bo D'Arcy') => false
+        select a from t where b = ann@example.com => false
+        update t set a = Ann Lee => false",
+        |sql| is_valid_syntax(pattern(sql).as_bytes()).to_string(),
+    );
+}

@@ -5,7 +5,7 @@ mod generator;
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use wlm_proxy::sql::{Batch, Dialect, PatternHash};
+use wlm_proxy::sql::{Batch, Class, Dialect, PatternHash, Shape};
 
 use crate::support::raw::Caps;
 use crate::support::*;
@@ -254,11 +254,41 @@ async fn each_collation_reads_as_its_character_set(db: Db) {
     }
 }
 
+fn shape_of_call(function: &str) -> Shape {
+    Shape::of(pattern(&format!("SELECT {function}(1)")).as_bytes())
+}
+
+async fn each_cheap_function_is_built_in(db: Db) {
+    const NO_SUCH_FUNCTION: [u16; 3] = [1305, 1630, 1370];
+    let mut conn = db.direct().connect(&db.app).await;
+    let mut is_missing = async |function: &str| {
+        let outcome = conn.try_rows(&format!("SELECT {function}(1)")).await;
+        outcome.is_err_and(|error| NO_SUCH_FUNCTION.contains(&error.code))
+    };
+    assert!(is_missing("book").await);
+    for function in include_str!("../../../src/sql/shape/functions/cheap.txt").split_whitespace() {
+        assert!(!is_missing(function).await, "{function}");
+        assert_eq!(shape_of_call(function).class, Class::Trivial, "{function}");
+    }
+}
+
+async fn no_built_in_is_taken_for_a_stored_function(db: Db) {
+    let functions = db
+        .rows("SELECT function FROM information_schema.sql_functions")
+        .await;
+    let mut stored = functions.column("function");
+    assert!(stored.len() > 200);
+    stored.retain(|function| shape_of_call(function).calls_stored_function);
+    assert_eq!(stored, [""; 0]);
+}
+
+on_mariadb!(no_built_in_is_taken_for_a_stored_function);
 on_mysql!(
     generated_statements_are_grouped_as_mysql_groups_them,
     each_documented_difference_from_mysql_is_real
 );
 on_each_server!(
     statements_end_where_the_server_ends_them,
-    each_collation_reads_as_its_character_set
+    each_collation_reads_as_its_character_set,
+    each_cheap_function_is_built_in
 );

@@ -1,22 +1,9 @@
-//! What clients tell the proxy in comments: a priority hint, and sqlcommenter tags.
+//! What clients tell the proxy in sqlcommenter comments.
 
 use percent_encoding::percent_decode_str;
 
-use super::lexer::{Lexeme, Lexer, is_ascii_word_byte};
-use super::{Dialect, Priority};
-
-/// The name of both the hint and the session variable.
-pub(super) const QUERY_PRIORITY: &[u8] = b"query_priority";
-
-/// Reads `query_priority=high` among the other hints of a `/*+ … */`. Like the server with its
-/// own hints, it passes over one that makes no sense.
-pub(super) fn hinted_priority(hints: &[u8]) -> Option<Priority> {
-    let mut words = hints
-        .split(|&byte| !is_ascii_word_byte(byte) && !matches!(byte, b'-' | b'.'))
-        .filter(|word| !word.is_empty());
-    words.find(|word| word.eq_ignore_ascii_case(QUERY_PRIORITY))?;
-    str::from_utf8(words.next()?).ok()?.parse().ok()
-}
+use super::Dialect;
+use super::lexer::{Lexeme, Lexer};
 
 /// The sqlcommenter tags of a text: `/* app='bi',route='%2Fhome' */` gives `app=bi` and
 /// `route=/home`.
