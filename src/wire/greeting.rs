@@ -14,7 +14,7 @@ pub struct Greeting {
     flags_at: usize,
 }
 
-impl<'a> Greeting {
+impl Greeting {
     pub fn parse(payload: &[u8]) -> Result<Self, Malformed> {
         let mut cursor = Cursor::new(payload, "greeting: this is not a MySQL or MariaDB server");
         if cursor.u8()? != 10 {
