@@ -346,6 +346,8 @@ async fn a_frozen_server_times_a_cancel_out_and_a_full_one_does_not(flavor: Flav
     let db = Db::private(flavor, &["--max-connections=10"]).await;
     let backend: BackendUrl = db.server.url(&db.server.control()).parse().unwrap();
     let hasty = connected(start_with(&backend, Duration::from_millis(200))).await;
+    // A check may be holding one of them when the server stops.
+    settled_control_threads(&db, &db.server.control()).await;
     db.server.signal("STOP");
     let unanswered = async || {
         hasty
