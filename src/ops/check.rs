@@ -61,7 +61,7 @@ pub async fn check(flags: &Flags) -> anyhow::Result<()> {
     let tree = check_groups(&settings, &mut report);
     // A file that does not load cannot be compared with the store.
     if tree.is_some() || settings.groups.is_none() {
-        check_store(&settings, &mut report);
+        check_store(&settings, tree.as_ref(), &mut report);
     }
     check_server(&settings, tree.as_ref(), &mut report).await;
     ensure!(
@@ -84,7 +84,7 @@ fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
     Some(tree)
 }
 
-fn check_store(settings: &Arc<Settings>, report: &mut Report) {
+fn check_store(settings: &Arc<Settings>, file: Option<&Tree>, report: &mut Report) {
     let saved = match Store::peek(&settings.data_dir) {
         Ok(saved) => saved,
         Err(error) if error.is_in_the_file() => return report.fail("store", error),
@@ -92,13 +92,19 @@ fn check_store(settings: &Arc<Settings>, report: &mut Report) {
         Err(error) => return report.warn("store", format!("not checked: {error}")),
     };
     let (path, rules) = (Store::path_in(&settings.data_dir), saved.rules.len());
-    match Snapshot::load(saved, &path, Arc::clone(settings)) {
-        Ok(_) => report.ok(
-            "store",
-            format!("its groups and rules load (rules: {rules})"),
-        ),
-        Err(error) => report.fail("store", error),
-    }
+    let snapshot = match Snapshot::load(saved, &path, Arc::clone(settings)) {
+        Ok(snapshot) => snapshot,
+        Err(error) => return report.fail("store", error),
+    };
+    report.ok(
+        "store",
+        format!("its groups and rules load (rules: {rules})"),
+    );
+    let reported = file.map_or(&[][..], Tree::warnings);
+    snapshot
+        .warnings()
+        .filter(|warning| !reported.iter().any(|earlier| earlier == warning))
+        .for_each(|warning| report.warn("store", warning));
 }
 
 async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Report) {

@@ -95,6 +95,30 @@ async fn a_damaged_store_fails_the_check_and_a_missing_one_is_not_made(db: Db) {
     );
 }
 
+async fn a_doubtful_selector_is_named_once_whether_stored_or_in_a_file(db: Db) {
+    let proxy = db.proxy().start().await;
+    proxy.wlm("wlm add_selector group=default user='a++'").await;
+    let report = proxy.launch().subcommand("check").await.success();
+    assert_eq!(
+        report
+            .matches("selector 1: in a regex, a possessive")
+            .count(),
+        1,
+        "{report}"
+    );
+
+    let file = r#"{"rootGroups": [{"name": "g", "hardConcurrencyLimit": 1}],
+                   "selectors": [{"user": "a", "user": "b", "group": "g"}]}"#;
+    let report = db.proxy().groups(file).subcommand("check").await.success();
+    assert_eq!(
+        report
+            .matches("selector 1: 'user' is given more than once")
+            .count(),
+        1,
+        "{report}"
+    );
+}
+
 /// Each name is answered with a plugin that the server picks for it, so many are tried.
 async fn an_account_that_does_not_exist_is_not_blamed_on_its_plugin(db: Db) {
     for number in 0..24 {
@@ -125,6 +149,7 @@ async fn the_control_account_may_use_sha256_password(db: Db) {
 on_mariadb!(
     a_lost_group_fails_the_check_and_its_rules_can_be_deleted_without_a_proxy,
     a_damaged_store_fails_the_check_and_a_missing_one_is_not_made,
+    a_doubtful_selector_is_named_once_whether_stored_or_in_a_file,
 );
 on_each_server!(an_account_that_does_not_exist_is_not_blamed_on_its_plugin);
 on_mysql!(the_control_account_may_use_sha256_password);
