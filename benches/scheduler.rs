@@ -111,7 +111,7 @@ fn ask(route: &Route, priority: Priority) -> Ask<'_> {
         route,
         priority,
         queue_timeout: None,
-        overdraft: None,
+        claim: Default::default(),
     }
 }
 

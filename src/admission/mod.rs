@@ -12,6 +12,8 @@
 //! | `watchdog` | Time limits and later-stage rules |
 //! | `canceller`, `cancel_report` | Stopping a query, and what its client is then told |
 //! | `sampler`, `meter` | What running queries use on the server |
+//! | `holdings`, `wait_graph` | The locks that a session may hold, and those that the server shows |
+//! | `lock_monitor`, `awaited` | Starting the waiters that others wait for |
 //! | `liveness` | Closing sessions when the server answers nobody |
 //! | `protection`, `lanes` | Long statements to their lane, and adaptive limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
@@ -20,14 +22,17 @@
 //!
 //! A session's lock is taken before the scheduler's, and never together with another session's.
 
+mod awaited;
 mod cancel_report;
 mod canceller;
 mod explain;
+mod holdings;
 mod journal;
 mod judge;
 mod lanes;
 mod lifecycle;
 mod liveness;
+mod lock_monitor;
 mod meter;
 mod named;
 mod parser;
@@ -42,10 +47,12 @@ mod service;
 mod session;
 mod statement;
 mod view;
+mod wait_graph;
 mod watchdog;
 
 pub use cancel_report::{CancelReport, Mark, ReportPlace};
 pub use explain::Explanation;
+pub use holdings::{Held, Holdings, StatementOutcome};
 pub use lifecycle::{Clearance, Directive, LiveState, Safety, Stopped};
 pub use parser::{Content, PreparedSql, QueryParser};
 pub use refusal::Refusal;
@@ -53,3 +60,4 @@ pub use service::{Admission, Load};
 pub use session::{AdmitRequest, Aftermath, Permit, ReplyEnd, SessionHandle};
 pub use statement::{MAX_NAME, ParsedStatement, effort, weight};
 pub use view::LiveQuery;
+pub use wait_graph::{Blocking, WaitGraph};

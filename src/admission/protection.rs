@@ -74,12 +74,10 @@ impl Protection {
         now: Instant,
         query: &mut Query,
         client: &Arc<Client>,
-        holds_locks: bool,
         streak: &Streak,
         tree: &Tree,
     ) {
-        // A lock holder starts at once wherever it is sent, so a trial would hold nothing back.
-        let mut needs_trial = !holds_locks;
+        let mut needs_trial = true;
         for (statement, routing) in query.routed_mut().filter(|(_, it)| is_covered(it)) {
             routing.placement.has_trusted_session = streak.0 >= TRUSTED_STREAK;
             let route = routing.route.clone();

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::placement::Placement;
 use super::refusal::Refusal;
 use super::statement::ParsedStatement;
-use crate::groups::{Route, Tree};
+use crate::groups::{DEFAULT_LONG_QUERY_TIME, Route, Tree};
 use crate::rules::{Fired, Ruling, Verdict};
 use crate::sql::{Class, Priority};
-use crate::workload::Facts;
+use crate::workload::{Facts, Measure, Stat};
 
 /// The session fills it, and lends it to the registry while it waits or runs.
 #[derive(Default)]
@@ -88,6 +88,21 @@ impl Query {
         let mut shapes = self.statements.iter().map(ParsedStatement::shape);
         shapes.next_back().is_some_and(|last| last.read_only)
             && shapes.all(|shape| shape.read_only || shape.is_setup)
+    }
+
+    /// Whether each of its statements is known to be short.
+    pub fn is_short(&self) -> bool {
+        self.routed()
+            .filter(|(_, it)| it.is_work)
+            .all(|(statement, routing)| {
+                let long = routing
+                    .route
+                    .long_queries()
+                    .map_or(DEFAULT_LONG_QUERY_TIME, |(long, _)| long);
+                let usual = statement.pattern.figure(Measure::ExecutionTime, Stat::P90);
+                routing.placement.lane.is_none()
+                    && usual.is_some_and(|it| Duration::from_micros(it) < long)
+            })
     }
 
     /// Nearly every query is one statement, and an idle session keeps room for no more.

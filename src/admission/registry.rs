@@ -9,6 +9,7 @@ use std::time::Instant;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use super::holdings::{Held, Touched};
 use super::lifecycle::Lifecycle;
 use super::meter::Meter;
 use super::query::{EffectiveLimits, Query};
@@ -32,6 +33,7 @@ pub(super) struct SessionEntry {
     pub status: Mutex<SessionStatus>,
     /// Whether `status` is worth a look; lets the drivers pass over idle sessions.
     is_busy: AtomicBool,
+    may_hold_locks: AtomicBool,
     /// Of the reply so far.
     pub rows: AtomicU64,
     pub bytes: AtomicU64,
@@ -48,7 +50,13 @@ pub(super) struct SessionStatus {
     pub meter: Meter,
     /// The group of the slot that the lifecycle holds between queries.
     pub held_route: Option<Route>,
-    pub in_transaction: bool,
+    /// As its last query left them.
+    pub held: Held,
+    pub transaction_since: Option<Instant>,
+    /// As when it last queued.
+    pub touched: Touched,
+    /// Somebody waits for it, so until then its queries start at once.
+    pub awaited_until: Option<Instant>,
     pub in_read_only_transaction: bool,
     /// The watchdog is judging its bulky query on another thread.
     pub is_under_review: bool,
@@ -70,11 +78,15 @@ impl Registry {
                 query: None,
                 meter: Meter::default(),
                 held_route: None,
-                in_transaction: false,
+                held: Held::empty(),
+                transaction_since: None,
+                touched: Touched::default(),
+                awaited_until: None,
                 in_read_only_transaction: false,
                 is_under_review: false,
             }),
             is_busy: AtomicBool::new(false),
+            may_hold_locks: AtomicBool::new(false),
             rows: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
             waker,
@@ -92,10 +104,24 @@ impl Registry {
         self.sessions.len()
     }
 
-    /// The sessions with a query or a held slot. A copy, so that logins wait for nobody.
+    /// The sessions with a query or a held slot.
     pub fn busy(&self) -> Vec<Arc<SessionEntry>> {
-        let busy = self.sessions.iter().filter(|it| it.is_busy.load(Relaxed));
-        busy.map(|it| Arc::clone(&it)).collect()
+        self.filter(|it| it.is_busy.load(Relaxed))
+    }
+
+    /// The sessions that may hold a lock.
+    pub fn holding(&self) -> Vec<Arc<SessionEntry>> {
+        self.filter(|it| it.may_hold_locks.load(Relaxed))
+    }
+
+    pub fn busy_or_holding(&self) -> Vec<Arc<SessionEntry>> {
+        self.filter(|it| it.is_busy.load(Relaxed) || it.may_hold_locks.load(Relaxed))
+    }
+
+    /// A copy, so that logins wait for nobody.
+    pub fn filter(&self, keep: impl Fn(&SessionEntry) -> bool) -> Vec<Arc<SessionEntry>> {
+        let kept = self.sessions.iter().filter(|it| keep(it));
+        kept.map(|it| Arc::clone(&it)).collect()
     }
 
     pub fn close(&self) {
@@ -117,6 +143,11 @@ impl SessionEntry {
     pub fn publish(&self, status: &SessionStatus) {
         self.is_busy
             .store(status.lifecycle.state().is_some(), Relaxed);
+    }
+
+    /// After a change to `status.held`, under its lock.
+    pub fn publish_locks(&self, status: &SessionStatus) {
+        self.may_hold_locks.store(!status.held.is_empty(), Relaxed);
     }
 
     /// Has the session look at its lifecycle again.

@@ -1,4 +1,4 @@
-//! Samples what long queries use on the server, charges their groups, and breaks jams.
+//! Samples what long queries use on the server, and charges their groups.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,13 +7,10 @@ use super::lifecycle::{Presence, Serial};
 use super::queues::Queues;
 use super::registry::{Registry, SessionEntry};
 use crate::backend::{Activity, Backend, Sample};
-use crate::sql::Kind;
 use crate::ticker::ticker;
 
 /// How often queries are sampled, and how long one must have run to be.
 const PERIOD: Duration = Duration::from_millis(100);
-/// How long all that runs in a full group must have waited on locks before it counts as jammed.
-const JAM_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Sampler<'a> {
     pub registry: &'a Registry,
@@ -50,7 +47,6 @@ impl Sampler<'_> {
                     is_complete,
                 );
             }
-            self.break_jams(now);
         }
     }
 
@@ -95,33 +91,6 @@ impl Sampler<'_> {
         };
         if is_complete && status.lifecycle.observe(now, presence) {
             entry.wake();
-        }
-    }
-
-    /// A waiter inside a transaction holds metadata locks, and waiting DDL may be a migration's
-    /// cut-over. Either can be what a full group's statements are waiting for.
-    fn break_jams(&self, now: Instant) {
-        let (mut stuck, mut eligible) = (Vec::new(), Vec::new());
-        for entry in self.registry.busy() {
-            let status = entry.status.lock();
-            let (Some(ticket), Some(query)) = (status.lifecycle.slot(), &status.query) else {
-                continue;
-            };
-            let is_ddl = || {
-                query
-                    .statements
-                    .iter()
-                    .any(|it| it.shape().kind == Kind::Ddl)
-            };
-            if status.meter.lock_wait() >= Some(JAM_TIME) {
-                stuck.push(ticket);
-            } else if status.lifecycle.is_queued() && (status.in_transaction || is_ddl()) {
-                eligible.push(ticket);
-            }
-        }
-        if !stuck.is_empty() && !eligible.is_empty() {
-            self.queues
-                .change(|scheduler, woken| scheduler.unjam(now, &stuck, &eligible, woken));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
 use tokio::task::JoinSet;
 
@@ -12,6 +12,7 @@ use super::explain::Explanation;
 use super::journal::Journal;
 use super::lanes::LaneKeeper;
 use super::liveness::Liveness;
+use super::lock_monitor::LockMonitor;
 use super::parser::QueryParser;
 use super::protection::Protection;
 use super::queues::Queues;
@@ -20,6 +21,7 @@ use super::registry::Registry;
 use super::sampler::Sampler;
 use super::statement::Source;
 use super::view::LiveQuery;
+use super::wait_graph::WaitGraph;
 use super::watchdog::Watchdog;
 use crate::backend::Backend;
 use crate::config::Limits;
@@ -37,6 +39,7 @@ pub struct Admission {
     pub(super) canceller: Canceller,
     pub(super) protection: Protection,
     pub(super) liveness: Liveness,
+    wait_graph: ArcSwapOption<WaitGraph>,
 }
 
 pub struct Load {
@@ -64,6 +67,7 @@ impl Admission {
             journal,
             protection: Protection::new(Instant::now()),
             liveness: Liveness::new(limits.server_silence),
+            wait_graph: ArcSwapOption::empty(),
         })
     }
 
@@ -86,7 +90,14 @@ impl Admission {
             protection: &self.protection,
             controllers: Default::default(),
         };
+        let lock_monitor = LockMonitor {
+            registry,
+            queues,
+            backend,
+            graph: &self.wait_graph,
+        };
         tokio::join!(
+            lock_monitor.run(),
             queues.keep_time(),
             watchdog.run(registry, &self.policy),
             sampler.run(),
@@ -134,6 +145,11 @@ impl Admission {
             running: roots().map(|group| group.running).sum(),
             queued: roots().map(|group| group.queued).sum(),
         }
+    }
+
+    /// At the last reading; `None` while the server's lock waits cannot be seen.
+    pub fn wait_graph(&self) -> Option<Arc<WaitGraph>> {
+        self.wait_graph.load_full()
     }
 
     /// Those that have logged in.

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::cancel_report::{CancelReport, Mark};
+use super::holdings::{Held, Holdings};
 use super::journal::{About, Execution};
 use super::judge::Judge;
 use super::lifecycle::{Arrival, Clearance, Directive, Serial};
@@ -23,7 +24,7 @@ use super::registry::SessionEntry;
 use super::service::Admission;
 use super::statement::ParsedStatement;
 use crate::backend::ServerThread;
-use crate::groups::{self, Overdraft, Ticket, Why};
+use crate::groups::{self, Claim, Ticket, Why};
 use crate::sql::{Effect, Priority};
 use crate::wire::Ending;
 use crate::workload::{Client, Syntax};
@@ -37,17 +38,18 @@ pub struct SessionHandle {
     streak: Streak,
     /// The next query, unless the registry has it.
     query: Option<Box<Query>>,
+    /// As the registry has it.
+    published: Aftermath,
     /// Spare most queries a look at the lifecycle.
     may_hold_slot: bool,
     may_be_killed: bool,
 }
 
 /// The state of the session that sends a query.
-pub struct AdmitRequest {
+pub struct AdmitRequest<'a> {
     /// For statements without a hint.
     pub priority: Priority,
-    pub holds_locks: bool,
-    pub in_transaction: bool,
+    pub holdings: &'a Holdings,
     pub in_read_only_transaction: bool,
 }
 
@@ -68,9 +70,10 @@ pub struct ReplyEnd<'a> {
 }
 
 /// The state in which a query has left its session.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Aftermath {
-    pub holds_locks: bool,
-    pub in_transaction: bool,
+    pub held: Held,
+    pub transaction_since: Option<Instant>,
 }
 
 /// A waiter that a KILL QUERY names. The server sees only an idle session.
@@ -103,6 +106,7 @@ impl SessionHandle {
             judge: Judge::new(thread.id),
             streak: Streak::default(),
             query: None,
+            published: Aftermath::default(),
             may_hold_slot: false,
             may_be_killed: false,
         }
@@ -113,6 +117,7 @@ impl SessionHandle {
         self.client = Arc::clone(client);
         self.entry.status.lock().client = Arc::clone(client);
         self.release_held(Instant::now());
+        self.publish(Aftermath::default());
     }
 
     /// The statements of the next query, for the session to fill.
@@ -132,21 +137,25 @@ impl SessionHandle {
     pub fn admit(&mut self, request: &AdmitRequest) -> Result<Permit<'_>, Box<Refusal>> {
         let mut query = self.query.take().unwrap_or_default();
         let now = Instant::now();
-        if let Err(refusal) = self.route(now, request, &mut query) {
+        if let Err(refusal) = self.route(now, request.priority, &mut query) {
             return Err(self.turn_down(query, refusal));
         }
         let victims = self.victims(&query.statements);
+        let mut claim = self.claim(request.holdings.held(), &query);
         let mut turn = None;
         let mut status = self.entry.status.lock();
         let arrival = match &query.limits.route {
             None => Arrival::Run(None),
             Some(route) => {
                 let held = status.lifecycle.take_held();
+                if status.awaited_until.is_some_and(|until| now < until) {
+                    claim = Claim::Awaited;
+                }
                 let ask = groups::Ask {
                     route,
                     priority: query.limits.priority,
                     queue_timeout: query.limits.queue_timeout,
-                    overdraft: request.holds_locks.then_some(Overdraft::LockHolder),
+                    claim,
                 };
                 match self.ask_for_slot(now, ask, held, &mut turn) {
                     Ok(arrival) => arrival,
@@ -159,7 +168,9 @@ impl SessionHandle {
         };
         status.lifecycle.arrive(now, arrival);
         status.query = Some(query);
-        status.in_transaction = request.in_transaction;
+        if turn.is_some() {
+            status.touched = request.holdings.touched();
+        }
         status.in_read_only_transaction = request.in_read_only_transaction;
         self.entry.rows.store(0, Relaxed);
         self.entry.bytes.store(0, Relaxed);
@@ -176,33 +187,35 @@ impl SessionHandle {
     fn route(
         &mut self,
         now: Instant,
-        request: &AdmitRequest,
+        priority: Priority,
         query: &mut Query,
     ) -> Result<(), Box<Refusal>> {
         let Self {
             admission, client, ..
         } = self;
         let policy = admission.policy.load();
-        self.judge.judge(
-            now,
-            &policy,
-            &admission.journal,
-            client,
-            request.priority,
-            query,
-        )?;
+        self.judge
+            .judge(now, &policy, &admission.journal, client, priority, query)?;
         if policy.tree.has_protection() && !policy.paused {
-            admission.protection.receive(
-                now,
-                query,
-                client,
-                request.holds_locks,
-                &self.streak,
-                &policy.tree,
-            );
+            admission
+                .protection
+                .receive(now, query, client, &self.streak, &policy.tree);
         }
         query.limits = EffectiveLimits::of(&query.routings);
         Ok(())
+    }
+
+    /// Where the server's lock waits cannot be seen, a holder must be taken to be awaited.
+    fn claim(&self, held: Held, query: &Query) -> Claim {
+        if !held.is_holder() {
+            Claim::None
+        } else if query.is_short() {
+            Claim::ShortOfHolder
+        } else if self.admission.canceller.backend.sees_lock_waits().is_ok() {
+            Claim::Holder
+        } else {
+            Claim::Awaited
+        }
     }
 
     fn ask_for_slot(
@@ -213,16 +226,16 @@ impl SessionHandle {
         turn: &mut Option<Turn>,
     ) -> Result<Arrival<Ticket>, Why> {
         self.admission.queues.change(|scheduler, woken| {
-            if let Some(ticket) = held {
-                scheduler.reuse(now, ticket, ask.route, woken);
-                return Ok(Arrival::Run(Some(ticket)));
-            }
             let waker = || {
                 let (waker, receiver) = oneshot::channel();
                 *turn = Some(receiver);
                 waker
             };
-            match scheduler.arrive(now, ask, waker, woken) {
+            let arrival = match held {
+                Some(kept) => scheduler.arrive_after(now, kept, ask, waker, woken),
+                None => scheduler.arrive(now, ask, waker, woken),
+            };
+            match arrival {
                 groups::Arrival::Run(ticket) => Ok(Arrival::Run(Some(ticket))),
                 groups::Arrival::Wait(ticket) => Ok(Arrival::Wait(ticket)),
                 groups::Arrival::Refuse(why) => Err(why),
@@ -285,6 +298,20 @@ impl SessionHandle {
             .into_iter()
             .filter_map(victim)
             .collect()
+    }
+
+    fn publish(&mut self, aftermath: Aftermath) {
+        if std::mem::replace(&mut self.published, aftermath) == aftermath {
+            return;
+        }
+        let mut status = self.entry.status.lock();
+        status.held = aftermath.held;
+        status.transaction_since = aftermath.transaction_since;
+        if aftermath.held.is_empty() {
+            status.touched = Default::default();
+            status.awaited_until = None;
+        }
+        self.entry.publish_locks(&status);
     }
 
     fn release_held(&mut self, now: Instant) {
@@ -438,7 +465,7 @@ impl Permit<'_> {
     }
 
     /// The server has answered in full. `follow` is given the statements, to note their effects. A
-    /// session that then holds locks keeps its slot for its next query.
+    /// session that then holds row or table locks keeps its slot for its next query.
     pub fn finish(
         mut self,
         end: &ReplyEnd,
@@ -517,13 +544,14 @@ impl Permit<'_> {
                 &query.statements,
                 end.marks,
                 end.ending,
-                aftermath.in_transaction,
+                aftermath.transaction_since.is_some(),
             )
             .map(Box::new)
         });
         let usage = meter.take_usage();
+        let keeps_slot = aftermath.held.intersects(Held::ROWS | Held::TABLES);
         match finished.slot {
-            Some(ticket) if aftermath.holds_locks && finished.started.is_some() => {
+            Some(ticket) if keeps_slot && finished.started.is_some() => {
                 admission
                     .queues
                     .change(|scheduler, woken| scheduler.report(end.at, ticket, usage, woken));
@@ -538,7 +566,8 @@ impl Permit<'_> {
         }
         query.clear();
         session.may_be_killed |= was_stopped;
-        if !aftermath.holds_locks {
+        session.publish(aftermath);
+        if !keeps_slot {
             session.release_held(end.at);
         }
         report
@@ -554,10 +583,8 @@ impl Drop for Permit<'_> {
                 ending: Ending::Ok(None),
                 marks: &[],
             };
-            self.end(&end, Syntax::Unknown, |_| Aftermath {
-                holds_locks: false,
-                in_transaction: false,
-            });
+            let unchanged = self.session.published;
+            self.end(&end, Syntax::Unknown, |_| unchanged);
         }
     }
 }

@@ -79,7 +79,8 @@ impl QueryRunner<'_> {
                 self.parser
                     .follow(statement, end.succeeded(statement.ordinal));
             }
-            self.state.follow_query(statements, &relay.statuses, &end)
+            self.state
+                .follow_query(statements, &relay.statuses, &end, || relay.gave_zero(tail))
         });
         match report {
             None => relay.deliver(tail).await?,

@@ -154,6 +154,27 @@ impl<'a> Relay<'a> {
         }
     }
 
+    /// Whether the reply is one row of one value, which is 0 or NULL.
+    pub fn gave_zero(&self, tail: Tail) -> bool {
+        let is_whole = self.passed == 0 && self.reply.rows() == 1;
+        let Some(last) = tail.last.filter(|_| is_whole) else {
+            return false;
+        };
+        let mut rest = &self.connections.server.stream.pending()[..last];
+        let mut row = &[][..];
+        while let Some(head) = Head::parse(rest)
+            && let Some(packet) = rest.get(HEAD..HEAD + head.length)
+        {
+            (row, rest) = (packet, &rest[HEAD + head.length..]);
+        }
+        match row {
+            [1, b'0'] | [0xFB] => true,
+            // In binary: a zero, the bitmap of NULLs, and the value if there is one.
+            [0, _, value @ ..] => value.iter().all(|byte| *byte == 0),
+            _ => false,
+        }
+    }
+
     /// Passes on the tail. The slot is free by now, so the client may take as long as it likes.
     pub async fn deliver(&mut self, tail: Tail) -> Result<(), Fault> {
         if self.backlog.is_some() {

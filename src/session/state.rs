@@ -4,9 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::admission::{AdmitRequest, Aftermath, ParsedStatement, ReplyEnd};
+use crate::admission::{
+    AdmitRequest, Aftermath, Held, Holdings, ParsedStatement, ReplyEnd, StatementOutcome,
+};
 use crate::backend::ServerFacts;
-use crate::sql::{Dialect, Effect, Flavor, ModeFlags, Priority, Shape, TableLock};
+use crate::sql::{Dialect, Effect, Flavor, Locking, ModeFlags, Priority};
 use crate::wire::{Ending, Status};
 use crate::workload::Client;
 
@@ -31,7 +33,7 @@ pub struct SessionState {
     pub server: Option<Arc<ServerFacts>>,
     pub login_collation: u16,
     server_collation: u16,
-    locks: Locks,
+    holdings: Holdings,
     mode_flags: ModeFlags,
 }
 
@@ -40,16 +42,6 @@ pub struct SessionState {
 pub struct Origin {
     pub address: IpAddr,
     pub is_this_host: bool,
-}
-
-#[derive(Default)]
-struct Locks {
-    /// The transaction has done more than plain reads.
-    rows: bool,
-    /// MySQL clears its in-transaction flag at XA PREPARE, but not the locks.
-    prepared_xa: bool,
-    tables: bool,
-    global: bool,
 }
 
 impl SessionState {
@@ -72,7 +64,7 @@ impl SessionState {
             server: None,
             login_collation: server_collation,
             server_collation,
-            locks: Locks::default(),
+            holdings: Holdings::default(),
             mode_flags: ModeFlags::default(),
         }
     }
@@ -80,7 +72,7 @@ impl SessionState {
     /// Back to the server's defaults.
     pub fn reset(&mut self, server: Option<Arc<ServerFacts>>) {
         self.priority = Priority::default();
-        self.locks = Locks::default();
+        self.holdings = Holdings::default();
         self.mode_flags = ModeFlags::default();
         self.status.remove(Status::IN_TRANSACTION);
         self.dialect
@@ -100,26 +92,15 @@ impl SessionState {
         self.status.contains(Status::IN_TRANSACTION)
     }
 
-    /// Others may be waiting for this session, so it must never wait for them.
-    pub fn holds_locks(&self) -> bool {
-        let Locks {
-            rows,
-            prepared_xa,
-            tables,
-            global,
-        } = self.locks;
-        rows || prepared_xa || tables || global
-    }
-
     /// Whether to close the session now would lose something.
     pub fn has_work_open(&self) -> bool {
-        self.in_transaction() || self.holds_locks()
+        let held = self.holdings.held();
+        self.in_transaction() || held.is_holder() || held.contains(Held::PREPARED_XA)
     }
 
     pub fn see(&mut self, status: Option<Status>) {
         let Some(status) = status else { return };
         self.status = status.lasting();
-        self.locks.rows &= self.in_transaction();
         self.mode_flags.see(
             &mut self.dialect,
             status.contains(Status::NO_BACKSLASH_ESCAPES),
@@ -127,72 +108,74 @@ impl SessionState {
         );
     }
 
-    pub fn admit_request(&self) -> AdmitRequest {
+    pub fn admit_request(&self) -> AdmitRequest<'_> {
         AdmitRequest {
             priority: self.priority,
-            holds_locks: self.holds_locks(),
-            in_transaction: self.in_transaction(),
+            holdings: &self.holdings,
             in_read_only_transaction: self.status.contains(Status::IN_READ_ONLY_TRANSACTION),
         }
     }
 
-    /// Takes in a query that the server has answered. `statuses` came with its results but the last.
+    /// Takes in a query that the server has answered. `statuses` came with its results but the last,
+    /// and `gave_zero` says whether the reply was one value of 0 or NULL.
     pub fn follow_query(
         &mut self,
         statements: &[ParsedStatement],
         statuses: &[Status],
         end: &ReplyEnd,
+        gave_zero: impl Fn() -> bool,
     ) -> Aftermath {
         self.last_exchange = end.at;
         for status in statuses {
             self.see(Some(*status));
         }
+        let may_stay_open = match end.ending {
+            Ending::Ok(Some(status)) => status.contains(Status::IN_TRANSACTION),
+            _ => self.in_transaction() || !self.status.contains(Status::AUTOCOMMIT),
+        };
         for statement in statements
             .iter()
             .take_while(|it| it.ordinal <= end.marks.len())
         {
-            // A statement that failed may have taken locks all the same.
-            self.note_start(statement.shape());
+            let shape = statement.shape();
+            let outcome = match end.ending {
+                Ending::Error { code } if !end.succeeded(statement.ordinal) => {
+                    StatementOutcome::Failed { code }
+                }
+                _ if matches!(shape.locking, Locking::GetLock { .. }) && gave_zero() => {
+                    StatementOutcome::GaveZero
+                }
+                _ => StatementOutcome::Succeeded,
+            };
+            self.holdings.follow(
+                &statement.pattern,
+                &statement.effect,
+                outcome,
+                may_stay_open,
+            );
+            self.mode_flags.start(shape);
             if !matches!(statement.effect, Effect::None) && end.succeeded(statement.ordinal) {
                 self.follow(&statement.effect);
             }
         }
         self.conclude(end.ending);
+        self.holdings.settle(self.in_transaction(), end.at);
         Aftermath {
-            holds_locks: self.holds_locks(),
-            in_transaction: self.in_transaction(),
+            held: self.holdings.held(),
+            transaction_since: self.holdings.transaction_since(),
         }
     }
 
-    /// For each statement that was started.
-    fn note_start(&mut self, shape: &Shape) {
-        self.mode_flags.start(shape);
-        self.locks.rows |= shape.takes_locks;
-    }
-
-    /// For each statement that succeeded. The in-transaction flag alone would not do: it stays
-    /// set across BEGIN and COMMIT AND CHAIN.
+    /// For each statement that succeeded.
     pub fn follow(&mut self, effect: &Effect) {
         self.dialect.follow(effect);
         self.mode_flags.follow(effect);
         if let Effect::Use(name) | Effect::DropDatabase(name) = effect {
             self.database_in_doubt = crate::sql::names::is_doubtful(name);
         }
-        let locks = &mut self.locks;
         match effect {
             Effect::Use(database) => self.database.clone_from(database),
             Effect::DropDatabase(database) if *database == self.database => self.database.clear(),
-            Effect::Begin => {
-                *locks = Locks {
-                    global: locks.global,
-                    ..Locks::default()
-                }
-            }
-            Effect::End => (locks.rows, locks.prepared_xa) = (false, false),
-            Effect::XaPrepare => locks.prepared_xa = true,
-            Effect::LockTables(TableLock::Tables) => locks.tables = true,
-            Effect::LockTables(TableLock::Global) => locks.global = true,
-            Effect::UnlockTables => (locks.tables, locks.global) = (false, false),
             _ => {}
         }
     }
@@ -207,10 +190,11 @@ impl SessionState {
             }
             // Without autocommit even a failed write has opened a transaction.
             Ending::Error { .. } => {
-                if self.locks.rows && !self.status.contains(Status::AUTOCOMMIT) {
+                if self.holdings.held().contains(Held::ROWS)
+                    && !self.status.contains(Status::AUTOCOMMIT)
+                {
                     self.status.insert(Status::IN_TRANSACTION);
                 }
-                self.locks.rows &= self.in_transaction();
             }
         }
         self.mode_flags

@@ -34,6 +34,6 @@ pub use pattern::refolded;
 pub use priority::{BadPriority, Priority};
 pub use redaction::without_names;
 pub use scan::Batch;
-pub use shape::{Class, Kind, QueryType, Shape, TableName, is_valid_syntax};
+pub use shape::{Class, Kind, Locking, QueryType, Shape, TableName, is_valid_syntax};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
 pub use tags::tags;

@@ -93,6 +93,15 @@ fn status(services: &Services) -> Vec<Row> {
             "grants",
             facts.as_ref().map(|facts| facts.grants.to_string())
         ],
+        row![
+            "lock_waits",
+            match services.backend.sees_lock_waits() {
+                Ok(()) => "seen".into(),
+                Err(unseen) => format!(
+                    "{unseen}; until then a session that has written or locked does not wait"
+                ),
+            }
+        ],
         row!["sessions", services.admission.sessions()],
         row!["running", load.running],
         row!["queued", load.queued],

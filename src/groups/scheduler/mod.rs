@@ -50,16 +50,28 @@ pub struct Ask<'a> {
     pub priority: Priority,
     /// Applies if it is shorter than the group's own.
     pub queue_timeout: Option<Duration>,
-    /// Start at once, even in a full group.
-    pub overdraft: Option<Overdraft>,
+    pub claim: Claim,
+}
+
+/// What a statement may expect of a full group, by the locks that its session holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Claim {
+    #[default]
+    None,
+    /// It waits at the head of its queue, even if that is full.
+    Holder,
+    /// It starts at once. Only a group that is far in debt for such starts paces it.
+    ShortOfHolder,
+    /// Somebody waits for its session, or may do so unseen. It starts at once.
+    Awaited,
 }
 
 /// The only grounds on which a group runs more than its limits allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overdraft {
-    /// The session holds locks that others may be waiting for.
+    /// A short statement of a session that holds locks.
     LockHolder,
-    /// All that runs in the group waits for a lock, which this statement may be the one to free.
+    /// Somebody waits for a lock that its session may hold.
     Jam,
     /// The statement was already running in another group.
     Moved,
@@ -128,6 +140,9 @@ struct Waiter<T> {
     /// Its group's `max_queued_time`, and its own `queue_timeout`.
     group_timeout: Duration,
     own_timeout: Option<Duration>,
+    holds_locks: bool,
+    /// When it starts on overdraft, if no slot has come by then.
+    credit_at: Option<Instant>,
     position: Option<Position>,
 }
 
@@ -164,20 +179,30 @@ impl<T> Scheduler<T> {
         out: &mut Woken<T>,
     ) -> Arrival {
         self.advance(now, out);
-        let must_run = self.paused || ask.overdraft.is_some();
+        let holds_locks = ask.claim != Claim::None;
         let instance = match self.instance(ask.route) {
             Ok(instance) => instance,
-            Err(nearest) if must_run => nearest,
+            Err(nearest) if self.paused || holds_locks => nearest,
             Err(nearest) => return Arrival::Refuse(self.too_many_instances(ask.route, nearest)),
         };
-        let Some(blocker) = self.blocker(instance).filter(|_| !must_run) else {
-            self.occupy(instance, None, 0, ask.overdraft);
-            self.count_start(instance, Duration::ZERO);
-            self.refresh(instance);
-            return Arrival::Run(self.issue(instance, StatementState::Running { memory: 0 }));
+        let Some(blocker) = self.blocker(instance).filter(|_| !self.paused) else {
+            return self.run(instance, None);
         };
-        if let Err(why) = self.check_room(instance, blocker) {
-            return Arrival::Refuse(why);
+        let mut credit_at = None;
+        match ask.claim {
+            Claim::Awaited => return self.run(instance, Some(Overdraft::Jam)),
+            Claim::ShortOfHolder => {
+                credit_at = self.credit_at(instance);
+                if credit_at.is_none() {
+                    return self.run(instance, Some(Overdraft::LockHolder));
+                }
+            }
+            Claim::Holder => {}
+            Claim::None => {
+                if let Err(why) = self.check_room(instance, blocker) {
+                    return Arrival::Refuse(why);
+                }
+            }
         }
         let waiter = Waiter {
             handle: waiter(),
@@ -185,6 +210,8 @@ impl<T> Scheduler<T> {
             since: self.now,
             group_timeout: self.group_timeout(instance),
             own_timeout: ask.queue_timeout,
+            holds_locks,
+            credit_at,
             position: None,
         };
         let ticket = self.issue(instance, StatementState::Waiting(Box::new(waiter)));
@@ -192,9 +219,47 @@ impl<T> Scheduler<T> {
         Arrival::Wait(ticket)
     }
 
+    /// For a lock holder's next statement, which has the first call on the slot that the last one kept.
+    pub fn arrive_after(
+        &mut self,
+        now: Instant,
+        kept: Ticket,
+        ask: Ask,
+        waiter: impl FnOnce() -> T,
+        out: &mut Woken<T>,
+    ) -> Arrival {
+        self.advance(now, out);
+        self.remove(kept, Duration::ZERO);
+        let arrival = self.arrive(now, ask, waiter, out);
+        self.dispatch(out);
+        arrival
+    }
+
+    fn run(&mut self, instance: usize, overdraft: Option<Overdraft>) -> Arrival {
+        self.occupy(instance, None, 0, overdraft);
+        self.count_start(instance, Duration::ZERO);
+        self.refresh(instance);
+        Arrival::Run(self.issue(instance, StatementState::Running { memory: 0 }))
+    }
+
+    /// When the groups on the path will lend a start again; `None` if they do now.
+    fn credit_at(&self, instance: usize) -> Option<Instant> {
+        let buckets = self
+            .path(instance)
+            .filter_map(|index| self.instances[index].bucket);
+        buckets
+            .filter_map(|bucket| bucket.credit_at(self.now))
+            .max()
+    }
+
     /// Ends a statement, running or waiting. `cpu` is what it has used since the last report.
     pub fn leave(&mut self, now: Instant, ticket: Ticket, cpu: Duration, out: &mut Woken<T>) {
         self.advance(now, out);
+        self.remove(ticket, cpu);
+        self.dispatch(out);
+    }
+
+    fn remove(&mut self, ticket: Ticket, cpu: Duration) {
         let Some(&Statement {
             instance,
             ref state,
@@ -212,7 +277,6 @@ impl<T> Scheduler<T> {
         }
         self.statements.remove(ticket.index);
         self.refresh(instance);
-        self.dispatch(out);
     }
 
     /// Does what time has made due. Expiry comes first, so an expired waiter takes no slot.
@@ -233,6 +297,10 @@ impl<T> Scheduler<T> {
         }
         self.dispatch(out);
         self.sweep();
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.instances[ROOT].queued > 0
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

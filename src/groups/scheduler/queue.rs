@@ -1,13 +1,18 @@
 //! Who goes next. One structure serves a parent's ready children and a leaf's waiting statements,
 //! under all four policies: the policy only decides what a contender's [`Rank`] is.
 
-use std::{cmp::Ordering, collections::BTreeSet};
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::BTreeSet,
+};
 
 use super::lottery::Lottery;
 
 /// The lowest goes first. The fields count in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    /// A statement whose session holds locks.
+    pub is_ahead: Reverse<bool>,
     pub at_soft_limit: bool,
     pub load: Load,
     /// Minus the priority.

@@ -1,6 +1,6 @@
 //! Waiting statements: entering and leaving a queue, giving up, and changes while they wait.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::queue::Rank;
@@ -18,7 +18,8 @@ impl<T> Waiter<T> {
     }
 
     fn deadline(&self) -> Instant {
-        self.since + self.timeout().1
+        let expiry = self.since + self.timeout().1;
+        self.credit_at.map_or(expiry, |at| at.min(expiry))
     }
 }
 
@@ -37,41 +38,11 @@ impl<T> Scheduler<T> {
         self.amend(ticket, |waiter| waiter.own_timeout = Some(timeout));
     }
 
-    /// Starts, on overdraft, each of `eligible` that waits for a full group in which every running
-    /// statement is among `lock_waiting`: they may be waiting for a lock that it holds.
-    pub fn unjam(
-        &mut self,
-        now: Instant,
-        lock_waiting: &[Ticket],
-        eligible: &[Ticket],
-        out: &mut Woken<T>,
-    ) {
+    /// Somebody waits for a lock that this waiter may hold, so it starts, whatever holds it back.
+    pub fn start_awaited(&mut self, now: Instant, ticket: Ticket, out: &mut Woken<T>) {
         self.advance(now, out);
-        let mut stuck = HashMap::<usize, u32>::new();
-        for statement in lock_waiting
-            .iter()
-            .filter_map(|ticket| self.statement(*ticket))
-        {
-            if let StatementState::Running { .. } = statement.state {
-                self.path(statement.instance)
-                    .for_each(|index| *stuck.entry(index).or_default() += 1);
-            }
-        }
-        stuck.retain(|index, stuck| {
-            let instance = &self.instances[*index];
-            *stuck >= instance.running
-                && instance
-                    .limit_reached(self.now)
-                    .is_some_and(|limit| !limit.lifts_with_time())
-        });
-        for &ticket in eligible {
-            let is_jammed = |statement: &Statement<T>| {
-                self.path(statement.instance)
-                    .any(|index| stuck.contains_key(&index))
-            };
-            if self.waiting(ticket).is_some_and(is_jammed) {
-                self.start(ticket.index, Some(Overdraft::Jam), out);
-            }
+        if self.waiting(ticket).is_some() {
+            self.start(ticket.index, Some(Overdraft::Jam), out);
         }
     }
 
@@ -79,9 +50,12 @@ impl<T> Scheduler<T> {
     /// keeps its time of arrival.
     pub(super) fn requeue(&mut self, index: usize, route: &Route, out: &mut Woken<T>) {
         let from = self.statements[index].instance;
+        let holds_locks =
+            matches!(&self.statements[index].state, StatementState::Waiting(it) if it.holds_locks);
         let to = match self.instance(route) {
             Ok(to) if to == from => return,
             Ok(to) => to,
+            Err(_) if holds_locks => return,
             Err(nearest) => {
                 let why = self.too_many_instances(route, nearest);
                 self.dequeue(index);
@@ -89,7 +63,11 @@ impl<T> Scheduler<T> {
             }
         };
         self.dequeue(index);
-        if let Some(Err(why)) = self.blocker(to).map(|blocker| self.check_room(to, blocker)) {
+        if let Some(Err(why)) = self
+            .blocker(to)
+            .filter(|_| !holds_locks)
+            .map(|blocker| self.check_room(to, blocker))
+        {
             return self.fail(index, why, out);
         }
         self.refresh(from);
@@ -165,10 +143,12 @@ impl<T> Scheduler<T> {
         } else {
             0
         };
-        let tickets = (policy == SchedulingPolicy::Weighted).then_some(priority);
+        let tickets =
+            (policy == SchedulingPolicy::Weighted && !waiter.holds_locks).then_some(priority);
         waiter.position = Some(instance.waiters.join(
             index,
             Rank {
+                is_ahead: Reverse(waiter.holds_locks),
                 urgency,
                 turn: *serial,
                 ..Rank::default()
@@ -200,6 +180,9 @@ impl<T> Scheduler<T> {
         else {
             unreachable!("only waiters have deadlines");
         };
+        if waiter.credit_at.is_some_and(|at| at <= self.now) {
+            return self.start(index, Some(Overdraft::LockHolder), out);
+        }
         let (setting, limit) = waiter.timeout();
         // The timer's own lateness is not worth reporting.
         let waited = Some(self.now - waiter.since)

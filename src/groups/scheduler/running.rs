@@ -32,27 +32,14 @@ impl<T> Scheduler<T> {
             .is_some_and(|(instance, _)| self.path(instance).any(is_full))
     }
 
-    /// A lock holder's next statement takes over the slot that the last one kept.
-    pub fn reuse(&mut self, now: Instant, ticket: Ticket, route: &Route, out: &mut Woken<T>) {
-        self.advance(now, out);
-        let Some((from, memory)) = self.running(ticket) else {
-            return;
-        };
-        self.statements[ticket.index].state = StatementState::Running { memory: 0 };
-        self.climb(from, None, |instance| instance.memory -= memory);
-        let to = self.transfer(ticket.index, route, 0, Overdraft::LockHolder);
-        self.count_start(to, Duration::ZERO);
-        self.refresh_both(from, to);
-        self.dispatch(out);
-    }
-
     /// A running statement goes on running and counts in `route` from now on. A waiting one
     /// queues there instead, and may start or be refused, through `out`.
     pub fn resubmit(&mut self, now: Instant, ticket: Ticket, route: &Route, out: &mut Woken<T>) {
         self.advance(now, out);
         if let Some((from, memory)) = self.running(ticket) {
-            let to = self.transfer(ticket.index, route, memory, Overdraft::Moved);
-            self.refresh_both(from, to);
+            let to = self.transfer(ticket.index, route, memory);
+            self.refresh(from);
+            self.refresh(to);
             self.dispatch(out);
         } else if self.statement(ticket).is_some() {
             self.requeue(ticket.index, route, out);
@@ -60,13 +47,7 @@ impl<T> Scheduler<T> {
     }
 
     /// Moves a slot. Groups above both ends see no change, so they are not overdrawn.
-    fn transfer(
-        &mut self,
-        index: usize,
-        route: &Route,
-        memory: u64,
-        overdraft: Overdraft,
-    ) -> usize {
+    fn transfer(&mut self, index: usize, route: &Route, memory: u64) -> usize {
         let from = self.statements[index].instance;
         let (Ok(to) | Err(to)) = self.instance(route);
         if to != from {
@@ -74,17 +55,10 @@ impl<T> Scheduler<T> {
                 .path(to)
                 .find(|above| self.path(from).any(|other| other == *above));
             self.vacate(from, shared, memory);
-            self.occupy(to, shared, memory, Some(overdraft));
+            self.occupy(to, shared, memory, Some(Overdraft::Moved));
             self.statements[index].instance = to;
         }
         to
-    }
-
-    fn refresh_both(&mut self, from: usize, to: usize) {
-        self.refresh(from);
-        if to != from {
-            self.refresh(to);
-        }
     }
 
     pub(super) fn occupy(
@@ -115,10 +89,13 @@ impl<T> Scheduler<T> {
     }
 
     pub(super) fn count_start(&mut self, instance: usize, waited: Duration) {
-        let now = self.now;
+        let (now, paused) = (self.now, self.paused);
         self.climb(instance, None, |instance| {
             instance.counters.count_start(waited);
-            if let Some(bucket) = &mut instance.bucket {
+            // A pause runs up no debt.
+            if let Some(bucket) = &mut instance.bucket
+                && (!paused || bucket.wait(now).is_zero())
+            {
                 bucket.take(now);
             }
         });

@@ -3,6 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::groups::Settings;
+use crate::notation::LONGEST;
+
+/// A group lends the starts of this much time, and at least this many.
+const CREDIT_TIME: Duration = Duration::from_secs(10);
+const LEAST_CREDIT: u32 = 100;
 
 /// A token bucket, kept as the moment at which it will be full again.
 #[derive(Clone, Copy, Debug)]
@@ -22,17 +27,32 @@ impl TokenBucket {
         let lacking = old.map_or(0, |old| {
             (old.full_at - now).as_nanos() * interval.as_nanos() / old.interval.as_nanos()
         });
+        // A lower rate makes no debt, and a debt takes no longer to pay than it would have.
+        let debt = old
+            .filter(|old| old.full_at - now > old.burst)
+            .map_or(Duration::ZERO, |old| old.full_at - now);
         Some(Self {
             interval,
             burst,
-            full_at: now + Duration::from_nanos(lacking.min(burst.as_nanos()) as u64),
+            full_at: now + Duration::from_nanos(lacking.min(burst.max(debt).as_nanos()) as u64),
         })
     }
 
-    /// An overdraft empties the bucket but runs up no debt: one long transaction would otherwise
-    /// close its group for minutes.
+    /// From an empty bucket it takes on debt, which later starts wait for.
     pub fn take(&mut self, now: Instant) {
-        self.full_at = (self.full_at.max(now) + self.interval).min(now + self.burst);
+        self.full_at = (self.full_at.max(now) + self.interval).min(now + LONGEST);
+    }
+
+    /// When the debt will be small enough for a further loan; `None` if it is now. Without this one
+    /// endless transaction would have no limit, and would then close its group for hours.
+    pub fn credit_at(&self, now: Instant) -> Option<Instant> {
+        let credit = CREDIT_TIME.max(self.interval.saturating_mul(LEAST_CREDIT));
+        Some(
+            now + self
+                .wait(now)
+                .checked_sub(credit)
+                .filter(|it| !it.is_zero())?,
+        )
     }
 
     /// How long until there is a token.

@@ -1,6 +1,7 @@
 //! Changing the tree, pausing and adapting while statements run and wait.
 
 use super::world::{World, pairs};
+use crate::groups::Claim;
 
 #[test]
 fn a_change_of_policy_keeps_the_queues() {
@@ -86,11 +87,11 @@ fn a_removed_group_drains_under_its_old_limits() {
     w.send("r", "a b");
     assert_eq!(w.edit(|spec| drop(spec.delete_group("r").unwrap())), "");
     assert!(w.group("r").removed);
-    assert_eq!(w.send_as(&old_route, "c", None), "(c)");
+    assert_eq!(w.send_as(&old_route, "c", Claim::None), "(c)");
     assert_eq!(w.drain(), "b c");
     assert_eq!(w.names(), "");
     w.pass(200_000);
-    assert_eq!(w.send_as(&old_route, "d e", None), "d (e)");
+    assert_eq!(w.send_as(&old_route, "d e", Claim::None), "d (e)");
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn a_route_from_an_earlier_tree_meets_the_new_limits() {
     let mut w = World::new("g; g.${USER} hard=1");
     let old_route = w.route("g.${USER}");
     w.set("g.${USER} hard=2");
-    assert_eq!(w.send_as(&old_route, "a b c", None), "a b (c)");
+    assert_eq!(w.send_as(&old_route, "a b c", Claim::None), "a b (c)");
 }
 
 #[test]

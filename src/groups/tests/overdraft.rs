@@ -1,21 +1,28 @@
 //! Lock holders, jams and moves: the three ways past a limit.
 
 use super::world::World;
-use crate::groups::{Context, Overdraft};
+use crate::groups::{Arrival, Ask, Claim, Context};
 
-fn unjam(w: &mut World, lock_waiting: &[&str], eligible: &[&str]) -> String {
-    let [stuck, eligible] = [lock_waiting, eligible].map(|names| {
-        names
-            .iter()
-            .map(|name| w.tickets[*name])
-            .collect::<Vec<_>>()
+/// The next statement of the session that has kept the slot of `name`.
+fn next(w: &mut World, name: &str, group: &str, claim: Claim) -> String {
+    let (kept, route) = (w.tickets[name], w.route(group));
+    let ask = Ask {
+        route: &route,
+        priority: Default::default(),
+        queue_timeout: None,
+        claim,
+    };
+    let mut waiting = None;
+    let started = w.step(|scheduler, now, out| {
+        match scheduler.arrive_after(now, kept, ask, || name.into(), out) {
+            Arrival::Run(ticket) => out.insert(0, (name.into(), Ok(ticket))),
+            Arrival::Wait(ticket) => waiting = Some(ticket),
+            Arrival::Refuse(why) => panic!("{why}"),
+        }
     });
-    w.step(|scheduler, now, out| scheduler.unjam(now, &stuck, &eligible, out))
-}
-
-fn reuse(w: &mut World, name: &str, group: &str) -> String {
-    let (ticket, route) = (w.tickets[name], w.route(group));
-    w.step(|scheduler, now, out| scheduler.reuse(now, ticket, &route, out))
+    w.tickets
+        .extend(waiting.map(|ticket| (name.into(), ticket)));
+    started
 }
 
 #[test]
@@ -23,7 +30,7 @@ fn an_overdrawn_group_starts_nothing_until_it_is_back_under() {
     let mut w = World::new("r hard=5; r.a hard=1");
     w.send("r.a", "a b");
     assert_eq!(
-        w.send_as(&w.route("r.a"), "holder", Some(Overdraft::LockHolder)),
+        w.send_as(&w.route("r.a"), "holder", Claim::ShortOfHolder),
         "holder"
     );
     assert_eq!(
@@ -47,11 +54,7 @@ fn a_lock_holder_runs_even_when_its_instance_cannot_be_made() {
     );
     w.send("g.${USER}@ann", "a");
     assert_eq!(
-        w.send_as(
-            &w.route("g.${USER}@bob"),
-            "holder",
-            Some(Overdraft::LockHolder)
-        ),
+        w.send_as(&w.route("g.${USER}@bob"), "holder", Claim::ShortOfHolder),
         "holder"
     );
     assert_eq!((w.names(), w.group("g").running), ("g g.ann".into(), 2));
@@ -61,7 +64,7 @@ fn a_lock_holder_runs_even_when_its_instance_cannot_be_made() {
 fn a_kept_slot_serves_the_next_statement_without_an_overdraft() {
     let mut w = World::new("r hard=1; s hard=0");
     w.send("r", "holder b");
-    assert_eq!(reuse(&mut w, "holder", "r"), "");
+    assert_eq!(next(&mut w, "holder", "r", Claim::Holder), "holder");
     assert_eq!(
         (
             w.group("r").counters.started,
@@ -69,7 +72,10 @@ fn a_kept_slot_serves_the_next_statement_without_an_overdraft() {
         ),
         (2, [0, 0, 0])
     );
-    assert_eq!(reuse(&mut w, "holder", "s"), "b");
+    assert_eq!(
+        next(&mut w, "holder", "s", Claim::ShortOfHolder),
+        "holder b"
+    );
     assert_eq!(
         (w.group("s").running, w.group("s").counters.overdrafts),
         (1, [1, 0, 0])
@@ -77,11 +83,54 @@ fn a_kept_slot_serves_the_next_statement_without_an_overdraft() {
 }
 
 #[test]
-fn a_long_transaction_runs_up_no_debt_of_starts() {
+fn a_holders_long_statement_gives_its_kept_slot_back_and_waits_in_a_full_group() {
+    let mut w = World::new("r hard=1; s hard=1");
+    w.send("r", "holder b");
+    w.send("s", "report");
+    assert_eq!(next(&mut w, "holder", "s", Claim::Holder), "b");
+    assert_eq!(w.end("report"), "holder");
+}
+
+#[test]
+fn a_holder_waits_at_the_head_even_of_a_full_queue_under_every_policy() {
+    for policy in ["fair", "weighted", "weighted_fair", "query_priority"] {
+        let mut w = World::new(&format!("r hard=1 queue=1 scheduling_policy={policy}"));
+        assert_eq!(w.send("r", "a b:40 c"), "a (b) !c");
+        assert_eq!(
+            w.send_as(&w.route("r"), "h1:1 h2:1", Claim::Holder),
+            "(h1) (h2)"
+        );
+        assert_eq!(
+            ["a", "h1", "h2"].map(|name| w.end(name)),
+            ["h1", "h2", "b"],
+            "{policy}"
+        );
+        assert_eq!(w.group("r").counters.overdrafts, [0, 0, 0]);
+    }
+}
+
+#[test]
+fn starts_past_a_rate_are_counted_and_paid_back() {
     let mut w = World::new("r max_starts_per_second=1");
     w.send("r", "holder b");
-    (0..100).for_each(|_| drop(reuse(&mut w, "holder", "r")));
-    assert_eq!(w.pass(1000), "b");
+    for _ in 0..50 {
+        assert_eq!(next(&mut w, "holder", "r", Claim::ShortOfHolder), "holder");
+    }
+    assert_eq!(w.group("r").counters.overdrafts, [50, 0, 0]);
+    assert_eq!([w.pass(50_999), w.pass(1)], ["", "b"]);
+}
+
+#[test]
+fn an_endless_transaction_is_paced_once_its_group_owes_ten_seconds() {
+    let mut w = World::new("r max_starts_per_second=200");
+    w.send("r", "holder");
+    let at_once =
+        (0..).take_while(|_| next(&mut w, "holder", "r", Claim::ShortOfHolder) == "holder");
+    assert_eq!(at_once.count(), 199 + 2000);
+    for _ in 0..3 {
+        assert_eq!([w.pass(4), w.pass(1)], ["", "holder"]);
+        assert_eq!(next(&mut w, "holder", "r", Claim::ShortOfHolder), "");
+    }
 }
 
 #[test]
@@ -128,16 +177,20 @@ fn a_waiter_can_move_between_siblings_under_a_full_queue() {
 }
 
 #[test]
-fn a_jam_is_broken_only_when_all_that_runs_waits_for_a_lock() {
-    let mut w = World::new("r hard=2; r.a; r.b; other hard=0");
-    w.send("r.a", "victim1 victim2 plain");
-    w.send("r.b", "reader1 reader2");
-    w.send("other", "elsewhere");
-    let eligible = ["reader1", "reader2", "elsewhere"];
-    assert_eq!(unjam(&mut w, &["victim1"], &eligible), "");
+fn an_awaited_waiter_starts_whatever_holds_it_back() {
+    let mut w = World::new("r hard=0; s max_starts_per_second=1");
+    w.send("r", "a b");
+    w.send("s", "c d");
+    for name in ["b", "d"] {
+        let ticket = w.tickets[name];
+        assert_eq!(
+            w.step(|scheduler, now, out| scheduler.start_awaited(now, ticket, out)),
+            name
+        );
+    }
+    assert_eq!(w.send_as(&w.route("r"), "e", Claim::Awaited), "e");
     assert_eq!(
-        unjam(&mut w, &["victim1", "victim2"], &eligible),
-        "reader1 reader2"
+        ["r", "s"].map(|name| w.group(name).counters.overdrafts),
+        [[0, 2, 0], [0, 1, 0]]
     );
-    assert_eq!(w.group("r").counters.overdrafts, [0, 2, 0]);
 }

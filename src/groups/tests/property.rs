@@ -107,7 +107,7 @@ impl Model {
 
     fn start(&mut self, id: u32, statement: Statement) {
         self.along(&statement.path, |group, limits| {
-            group.lacking = (group.lacking + 1000).min(limits.rate.unwrap_or(0) * 1000)
+            group.lacking += limits.rate.map_or(0, |_| 1000)
         });
         self.put(
             id,
@@ -198,17 +198,41 @@ impl Model {
                 self.put(id, Statement { path, ..statement });
             }
             (38..41, Some((id, ticket, true))) => {
-                self.scheduler.reuse(now, ticket, &route, &mut out);
+                let ask = Ask {
+                    route: &route,
+                    priority,
+                    queue_timeout: None,
+                    claim: Claim::Awaited,
+                };
+                let Arrival::Run(ticket) =
+                    self.scheduler
+                        .arrive_after(now, ticket, ask, || id, &mut out)
+                else {
+                    panic!("an awaited statement did not start");
+                };
                 let statement = self.take(id);
-                self.start(id, Statement { path, ..statement });
+                self.start(
+                    id,
+                    Statement {
+                        ticket,
+                        path,
+                        ..statement
+                    },
+                );
             }
             (41..43, _) => {
+                let before = self.limits.clone();
                 self.tree = random_tree(&mut self.random, &mut self.limits);
                 self.scheduler.reconfigure(now, self.tree.clone(), &mut out);
                 for group in self.groups.values_mut() {
                     let limits = self.limits[&group.declared];
                     group.cpu = limits.cpu.map_or(0, |_| group.cpu);
-                    group.lacking = group.lacking.min(limits.rate.unwrap_or(0) * 1000);
+                    let millis = before[&group.declared]
+                        .rate
+                        .map_or(0, |rate| group.lacking / rate);
+                    group.lacking = group
+                        .lacking
+                        .min(limits.rate.unwrap_or(0) * millis.max(1000));
                 }
             }
             (43..58, _) => {
@@ -221,15 +245,19 @@ impl Model {
                 return self.pass(millis);
             }
             (kind, _) => {
-                let overdraft = (kind == 99).then_some(Overdraft::LockHolder);
+                let claim = if kind == 99 {
+                    Claim::Awaited
+                } else {
+                    Claim::None
+                };
                 let ask = Ask {
                     route: &route,
                     priority,
                     queue_timeout: self.random.bool().then(|| ms(cpu * 9 + 1)),
-                    overdraft,
+                    claim,
                 };
                 let (can_run, has_room) = (
-                    overdraft.is_some() || self.can_run(&path),
+                    claim == Claim::Awaited || self.can_run(&path),
                     self.has_room(&path),
                 );
                 match self.scheduler.arrive(now, ask, || new_id, &mut out) {

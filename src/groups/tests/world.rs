@@ -143,17 +143,17 @@ impl World {
 
     /// `names` reads `"a b:5"`, where 5 is a priority.
     pub fn send(&mut self, group: &str, names: &str) -> String {
-        self.send_as(&self.route(group), names, None)
+        self.send_as(&self.route(group), names, Claim::None)
     }
 
-    pub fn send_as(&mut self, route: &Route, names: &str, overdraft: Option<Overdraft>) -> String {
+    pub fn send_as(&mut self, route: &Route, names: &str, claim: Claim) -> String {
         let outcomes = names.split(' ').map(|name| {
             let (name, priority) = name.split_once(':').unwrap_or((name, "25"));
             let ask = Ask {
                 route,
                 priority: priority.parse().unwrap(),
                 queue_timeout: None,
-                overdraft,
+                claim,
             };
             let mut out = Vec::new();
             match self

@@ -28,6 +28,8 @@ pub fn of(words: Words) -> Class {
             ..,
         ]
         | ["DROP", "PREPARE", ..]
+        | ["BACKUP", "UNLOCK", ..]
+        | ["BACKUP", "STAGE", "END", ""]
         | ["SHOW", "WARNINGS" | "ERRORS" | "COUNT", ..] => Class::Control,
         ["GET", "DIAGNOSTICS", ..] | ["GET", _, "DIAGNOSTICS", _]
             if !words.clone().any(|word| word == "(") =>

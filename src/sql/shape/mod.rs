@@ -3,10 +3,12 @@
 mod class;
 mod ctes;
 mod functions;
+mod locking;
 mod parsed;
 mod tables;
 mod vocabulary;
 
+pub use locking::Locking;
 pub use parsed::is_valid_syntax;
 pub(super) use tables::spans as table_spans;
 pub use vocabulary::{Class, Kind, QueryType, TableName};
@@ -31,8 +33,9 @@ pub struct Shape {
     pub is_routine: bool,
     /// It runs statements that the proxy may not see.
     pub is_program: bool,
-    /// More than a plain read, so that its transaction becomes a lock holder.
+    /// More than a plain read.
     pub takes_locks: bool,
+    pub locking: Locking,
 }
 
 impl Shape {
@@ -92,6 +95,7 @@ impl Shape {
             read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
             calls_stored_function: functions::calls_stored(&pattern),
             takes_locks: locks || !plain,
+            locking: Locking::of(&pattern, locks || !plain),
         }
     }
 }

@@ -15,17 +15,7 @@ pub fn of(pattern: &str) -> (BTreeSet<TableName>, BTreeSet<TableName>) {
     let (mut tables, mut ctes) = (BTreeSet::new(), BTreeSet::new());
     for span in found.spans {
         let is_cte = found.cte_starts.binary_search(&span.start).is_ok();
-        let mut parts = Words::new(&pattern[span]).filter(|&word| word != ".");
-        let table = match (parts.next().unwrap_or(""), parts.next()) {
-            (database, Some(name)) => TableName {
-                database: Some(unquote(database)),
-                name: unquote(name),
-            },
-            (name, None) => TableName {
-                database: found.database.map(unquote),
-                name: unqualified(name),
-            },
-        };
+        let table = table_at(&pattern[span], found.database);
         let database = table.database.as_deref();
         if !is_cte && (names::is_doubtful(&table.name) || database.is_some_and(names::is_doubtful))
         {
@@ -42,6 +32,29 @@ pub fn of(pattern: &str) -> (BTreeSet<TableName>, BTreeSet<TableName>) {
         }
     }
     (tables, ctes)
+}
+
+/// The first that the pattern names, which is the one that a plain write writes.
+pub fn first(pattern: &str) -> Option<TableName> {
+    let found = Finder::run(pattern);
+    Some(table_at(
+        &pattern[found.spans.first()?.clone()],
+        found.database,
+    ))
+}
+
+fn table_at(text: &str, database: Option<&str>) -> TableName {
+    let mut parts = Words::new(text).filter(|&word| word != ".");
+    match (parts.next().unwrap_or(""), parts.next()) {
+        (database, Some(name)) => TableName {
+            database: Some(unquote(database)),
+            name: unquote(name),
+        },
+        (name, None) => TableName {
+            database: database.map(unquote),
+            name: unqualified(name),
+        },
+    }
 }
 
 /// Where the pattern names tables and common table expressions, in order.

@@ -61,7 +61,7 @@ fn schedule(tree: Arc<Tree>) {
             route: &route,
             priority: facts.priority,
             queue_timeout: None,
-            overdraft: None,
+            claim: Default::default(),
         };
         for _ in 0..3 {
             match scheduler.arrive(now, ask, || (), &mut woken) {

@@ -40,7 +40,7 @@ async fn a_session_that_holds_no_locks_queues_as_usual(db: Db) {
         "SET autocommit = 0; SELECT * FROM t",
         "UPDATE t SET a = 1; COMMIT AND CHAIN",
         "UPDATE t SET a = 2; BEGIN",
-        "COMMIT; SET autocommit = 1; UPDATE t SET a = 3; DO GET_LOCK(DATABASE(), 0)",
+        "COMMIT; SET autocommit = 1; UPDATE t SET a = 3",
     ] {
         bi.run(before).await;
         proxy
@@ -61,6 +61,9 @@ async fn a_failed_write_without_autocommit_makes_a_holder(db: Db) {
     accounts(&db).await;
     let proxy = limited(&db, "").await;
     let mut bi = proxy.connect(&db.bi).await;
+    for _ in 0..20 {
+        bi.run("SELECT COUNT(*) FROM t").await;
+    }
     bi.run("SET autocommit = 0").await;
     assert_eq!(bi.error("INSERT INTO t VALUES (1, 0)").await.code, 1062);
     proxy

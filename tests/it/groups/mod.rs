@@ -3,6 +3,8 @@
 mod cancelling;
 mod changes;
 mod limits;
+mod lock_holders;
+mod lock_stalls;
 mod locks;
 mod usage;
 

@@ -1,0 +1,63 @@
+//! What a statement's text says of the locks that it takes or gives back, apart from `LOCK TABLES`
+//! and transaction control, which are effects.
+
+use super::tables;
+use super::vocabulary::TableName;
+use crate::sql::pattern::Words;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Locking {
+    #[default]
+    None,
+    /// It locks rows, or may. The table is the one that it writes, where that is plain.
+    Rows(Option<Box<TableName>>),
+    /// `GET_LOCK`. With `is_result`, that is all the statement does, and its row says if it got it.
+    GetLock {
+        is_result: bool,
+    },
+    /// `RELEASE_LOCK` or `RELEASE_ALL_LOCKS`, perhaps behind a `GET_LOCK`.
+    ReleaseLock,
+    /// `BACKUP STAGE`, `BACKUP LOCK` or `LOCK INSTANCE FOR BACKUP`.
+    Backup,
+    EndBackup,
+    CreateTemporary(Box<TableName>),
+    /// `DROP TABLE`, which drops a temporary table of that name if there is one.
+    DropTables,
+}
+
+impl Locking {
+    /// `takes_locks` says that the statement is more than a plain read.
+    pub(super) fn of(pattern: &str, takes_locks: bool) -> Self {
+        let words = Words::new(pattern);
+        let target = || tables::first(pattern).map(Box::new);
+        let calls = |names: &[&str]| {
+            words
+                .clone()
+                .in_context()
+                .any(|[_, word, next]| next == "(" && names.contains(&word))
+        };
+        let head = words.peek::<4>().map(str::to_ascii_uppercase);
+        match head.each_ref().map(String::as_str) {
+            ["BACKUP", "STAGE", "END", _]
+            | ["BACKUP", "UNLOCK", ..]
+            | ["UNLOCK", "INSTANCE", ..] => Self::EndBackup,
+            ["BACKUP", ..] | ["LOCK", "INSTANCE", ..] => Self::Backup,
+            ["CREATE", "TEMPORARY", ..] | ["CREATE", "OR", "REPLACE", "TEMPORARY"] => {
+                target().map_or(Self::None, Self::CreateTemporary)
+            }
+            ["DROP", "TABLE" | "TABLES" | "TEMPORARY", ..] => Self::DropTables,
+            ["INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD", ..] => Self::Rows(target()),
+            _ if takes_locks => Self::Rows(None),
+            _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock,
+            _ if calls(&["GET_LOCK"]) => {
+                let alias = pattern
+                    .strip_prefix("SELECT GET_LOCK(?, ?)")
+                    .map(Words::new);
+                let is_result =
+                    alias.is_some_and(|it| matches!(it.peek(), [_, "", ""] | ["AS", _, ""]));
+                Self::GetLock { is_result }
+            }
+            _ => Self::None,
+        }
+    }
+}
