@@ -15,6 +15,7 @@ mod fuzz;
 mod groups;
 mod imports;
 mod limits;
+mod locks;
 mod login;
 mod ops;
 mod patterns;

@@ -1,0 +1,3 @@
+//! Locks on the server: seeing who waits for whom, and what the proxy does about it.
+
+mod waits;
