@@ -62,3 +62,24 @@ fn transaction(entry: &str) -> Option<Transaction> {
     }
     Some(transaction)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(id: u64, thread: u32, statement: &str) -> String {
+        format!(
+            "\n---TRANSACTION {id}, ACTIVE 3 sec\n2 lock struct(s), heap size 1128, 1 row lock(s)\n\
+             MySQL thread id {thread}, OS thread handle 1, query id 2 localhost app\n{statement}"
+        )
+    }
+
+    #[test]
+    fn a_statement_that_quotes_an_entry_gives_its_transaction_to_no_other_thread() {
+        let quoting = format!("INSERT INTO notes VALUES ('{}')", entry(70, 9, ""));
+        let text = entry(71, 5, &quoting) + &entry(70, 6, "");
+        let found = parse(&text).transactions;
+        let owners: Vec<_> = found.iter().map(|it| (it.id, it.thread)).collect();
+        assert_eq!(owners, [(71, Some(5))]);
+    }
+}

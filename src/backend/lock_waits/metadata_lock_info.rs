@@ -83,7 +83,7 @@ fn table_blockers(waiters: &[&Waiter], holders: &Holders) -> Blockers {
     let requests: Vec<_> = (waiters.iter())
         .filter_map(|waiter| request(waiter.id, waiter.statement?, holders))
         .collect();
-    // Writers of rows queue behind these, and nothing that only reads or writes rows does otherwise.
+    // The pending requests that can hold back a read or a write.
     let strong: Vec<_> = (requests.iter())
         .filter(|it| it.is_upgrade || matches!(it.mode, Mode::NoReadWrite | Mode::Exclusive))
         .collect();

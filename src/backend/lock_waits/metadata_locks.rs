@@ -34,15 +34,16 @@ pub async fn read(questions: &mut Questions<'_>) -> Result<HashMap<u32, Metadata
     if awaited.is_empty() {
         return Ok(HashMap::new());
     }
-    // The locks of a detached XA transaction stay under the name of the thread that prepared it.
+    // The locks of a detached XA transaction stay under the name of the thread that prepared it,
+    // and only their SOURCE tells them from its own.
     // A low max_write_lock_count changes the order of the queue, at moments that cannot be seen.
     let sql = format!(
         "SELECT OBJECT_TYPE, OBJECT_SCHEMA, OBJECT_NAME, PROCESSLIST_ID, LOCK_TYPE, LOCK_STATUS, \
          CONCAT(OWNER_EVENT_ID, ':', OBJECT_INSTANCE_BEGIN), @@max_write_lock_count >= 4294967295 \
          FROM performance_schema.metadata_locks \
          STRAIGHT_JOIN performance_schema.threads ON THREAD_ID = OWNER_THREAD_ID \
-         WHERE {OBJECT} IN ({}) AND LOCK_STATUS IN ('GRANTED', 'PENDING') \
-         AND SOURCE NOT LIKE 'mdl.cc:%' OR {OBJECT} IN ({0}) AND LOCK_STATUS = 'PENDING' LIMIT 20000",
+         WHERE {OBJECT} IN ({}) AND (LOCK_STATUS = 'PENDING' \
+         OR LOCK_STATUS = 'GRANTED' AND SOURCE NOT LIKE 'mdl.cc:%') LIMIT 20000",
         list(awaited.iter().map(|object| hex(object)))
     );
     let rows = questions.optional(&sql).await?;

@@ -181,7 +181,8 @@ impl Reader {
         })
     }
 
-    /// Where MySQL counts more waiters than it lists, the rest are among the locking reads.
+    /// Where MySQL counts more waiters than it lists, the rest are among the locking reads. They
+    /// are known if there are no more of those than that.
     async fn add_locking_reads(
         &mut self,
         questions: &mut Questions<'_>,
@@ -201,8 +202,10 @@ impl Reader {
                     .is_some_and(is_locking_read)
             })
             .collect();
-        for (&id, _) in candidates {
-            rows.waits.entry(id).or_default();
+        if candidates.len() <= rows.unnamed {
+            for (&id, _) in candidates {
+                rows.waits.entry(id).or_default();
+            }
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use wlm_proxy::backend::{Backend, Dialer, Lock, LockWait, LockWaits, WaitsUnseen};
 
 use crate::support::*;
@@ -14,6 +15,7 @@ on_each_server!(
     the_inserter_of_a_row_is_named_and_not_the_first_to_wait_for_it,
     a_reader_is_named_only_if_it_holds_that_row,
     a_long_queue_names_its_holder,
+    a_caller_that_gives_up_costs_no_connection,
     a_select_names_the_alter_and_the_alter_the_transaction,
     a_compatible_holder_is_not_named,
     table_level_locks_and_flushes_give_their_tables,
@@ -60,12 +62,14 @@ async fn in_each_scene(flavor: Flavor, test: impl AsyncFn(&Scene)) {
             }
         })
         .await;
-        let account = if has_views {
-            server.control()
-        } else {
-            db.bi.clone()
-        };
-        let backend = start(&db, &account);
+        if has_views && flavor == Flavor::MySql {
+            db.run(&format!(
+                "GRANT SELECT ON performance_schema.* TO {}",
+                db.bi
+            ))
+            .await;
+        }
+        let backend = start(&db, &db.bi);
         eventually("a first reading", async || {
             backend.lock_waits().await.is_ok()
         })
@@ -365,9 +369,8 @@ async fn a_named_lock_names_its_holder(flavor: Flavor) {
             "DO GET_LOCK('it''s ', 0) + GET_LOCK('it''s Sécret', 600)",
         ] {
             let waiter = scene.waiter(sql).await;
-            let name_is_known = |it: &LockWaits| it.wait_of(waiter.id).unwrap().blockers == certain;
             scene.expect(&waiter, Lock::Named, certain).await;
-            let reading = scene.reading(sql, name_is_known).await;
+            let reading = scene.backend.lock_waits().await.unwrap();
             assert!(!format!("{reading:?}").contains("cret"));
         }
     })
@@ -546,6 +549,24 @@ async fn callers_share_readings_of_two_queries_while_nothing_waits(flavor: Flavo
         };
         assert!((1..=readings.len()).contains(&asked("row_lock_current_waits").await));
         assert_eq!(asked("INNODB_TRX|INNODB STATUS|data_lock").await, 0);
+    })
+    .await;
+}
+
+async fn a_caller_that_gives_up_costs_no_connection(flavor: Flavor) {
+    in_each_scene(flavor, async |scene| {
+        let list = scene.db.flavor.processlist();
+        let controls = format!("SELECT MAX(id) FROM {list} WHERE user <> 'root'");
+        let newest = scene.db.value(&controls).await;
+
+        scene.db.server.signal("STOP");
+        let stall = Duration::from_millis(500);
+        let is_stalled = async || timeout(stall, scene.backend.lock_waits()).await.is_err();
+        eventually("the signal to take hold", is_stalled).await;
+        scene.db.server.signal("CONT");
+        let thawed = Instant::now();
+        scene.reading("a reading", |it| it.read_at > thawed).await;
+        assert_eq!(scene.db.value(&controls).await, newest);
     })
     .await;
 }
