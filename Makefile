@@ -60,7 +60,7 @@ limits:
 
 # Thousands of idle sessions need more descriptors than a shell allows by default.
 bench:
-	@$(NEED) $(MARIADB) sysbench:sysbench haproxy:haproxy
+	@$(NEED) $(MARIADB) sysbench:sysbench haproxy:haproxy valgrind:valgrind
 	ulimit -n $$(ulimit -Hn) && cargo bench --locked --bench relay -- $(FILTER) \
 		$(DURATION:%=--seconds %) $(ROUNDS:%=--rounds %) $(PROXYSQL:%=--proxysql $(abspath $(PROXYSQL)))
 	$(if $(FILTER),,$(MAKE) bench-parts)

@@ -8,6 +8,7 @@ mod support;
 
 mod admin;
 mod contenders;
+mod instructions;
 mod load;
 mod memory;
 mod policy;
@@ -35,6 +36,9 @@ struct Options {
     /// The path of a ProxySQL binary, to measure it too
     #[arg(long)]
     proxysql: Option<PathBuf>,
+    /// A directory in which to keep the callgrind profile of each `instructions/` case
+    #[arg(long)]
+    profiles: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -51,7 +55,11 @@ async fn main() -> ExitCode {
     let options = Options::parse();
     let workloads = workloads::all();
     let names = workloads.iter().map(|workload| workload.name);
-    let names: Vec<_> = names.chain(memory::CASES).chain(admin::CASES).collect();
+    let names: Vec<_> = names
+        .chain(instructions::CASES)
+        .chain(memory::CASES)
+        .chain(admin::CASES)
+        .collect();
     if !names.iter().any(|name| options.wants(name)) {
         eprintln!(
             "No case matches '{}'. There are:\n{}",
@@ -77,6 +85,7 @@ async fn main() -> ExitCode {
     );
 
     table::run(&db, &options, &workloads).await;
+    instructions::run(&db, &options).await;
     memory::run(&db, &options).await;
     admin::run(&db, &options).await;
     ExitCode::SUCCESS

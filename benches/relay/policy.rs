@@ -7,7 +7,7 @@ use wlm_proxy::rules::{Action, Predicate, Rule};
 use wlm_proxy::store::Store;
 use wlm_proxy::telemetry::{Event, EventKind};
 
-use crate::support::{Db, Proxy};
+use crate::support::{Db, Launch, Proxy};
 
 const MANY: usize = 1_000;
 const RULE_LIMIT: usize = 10_000;
@@ -28,6 +28,15 @@ pub enum Policy {
 
 impl Policy {
     pub async fn start(self, db: &Db, threads: u32) -> Proxy {
+        let proxy = self.launch(db, threads).start().await;
+        assert_eq!(
+            proxy.wlm("wlm list_rule_stat").await.len(),
+            self.predicates().len()
+        );
+        proxy
+    }
+
+    pub fn launch(self, db: &Db, threads: u32) -> Launch {
         let slots = if self == Self::Contended { 4 } else { 1_000 };
         let group = |name: &str, children| {
             json!({
@@ -48,7 +57,12 @@ impl Policy {
             // With TLS, sysbench checks the certificate against the server's authority.
             .presenting(&db.server.certificates)
             .args(["--threads", &threads.to_string()]);
-        let predicates = match self {
+        store(&launch.data_dir(), &self.predicates());
+        launch
+    }
+
+    fn predicates(self) -> Vec<String> {
+        match self {
             Self::NoRules => Vec::new(),
             Self::Everyday | Self::Contended => (0..10).map(mixed).collect(),
             Self::Mixed => (0..MANY).map(mixed).collect(),
@@ -57,14 +71,7 @@ impl Policy {
                 .regexes()
                 .map(|it| format!("sql regexp {it}"))
                 .collect(),
-        };
-        store(&launch.data_dir(), &predicates);
-        let proxy = launch.start().await;
-        assert_eq!(
-            proxy.wlm("wlm list_rule_stat").await.len(),
-            predicates.len()
-        );
-        proxy
+        }
     }
 
     /// The rules that ProxySQL can be given too.

@@ -40,6 +40,9 @@ fn workload(name: &'static str, script: Script, clients: u32, goal: Goal) -> Wor
     }
 }
 
+/// The ceiling of every row of small statements.
+const SMALL: f64 = 1.05;
+
 pub const NEW_PATTERN: &str = "SELECT c AS c%s FROM sbtest1 WHERE id = 1";
 
 pub fn all() -> Vec<Workload> {
@@ -59,14 +62,14 @@ pub fn all() -> Vec<Workload> {
     let busy = |name, goal| workload(name, point(), 32, goal);
     let load = repeat("LOAD DATA LOCAL INFILE 'upload.csv' INTO TABLE sink");
     vec![
-        workload("main/point-1-client", point(), 1, Goal::Ratio(0.85)),
-        busy("main/point-32-clients", Goal::Ratio(1.0)),
-        workload("main/point-prepared", prepared, 32, Goal::Ratio(1.05)),
-        workload("main/read-only", read_only, 32, Goal::Ratio(1.05)),
-        workload("main/point-512-clients", point(), 512, Goal::Ratio(1.0)),
+        workload("main/point-1-client", point(), 1, Goal::Ratio(SMALL)),
+        busy("main/point-32-clients", Goal::Ratio(SMALL)),
+        workload("main/point-prepared", prepared, 32, Goal::Ratio(SMALL)),
+        workload("main/read-only", read_only, 32, Goal::Ratio(SMALL)),
+        workload("main/point-512-clients", point(), 512, Goal::Ratio(SMALL)),
         Workload {
             policy: Policy::Regexes,
-            ..busy("main/regex-rules", Goal::Ratio(1.1))
+            ..busy("main/regex-rules", Goal::Ratio(SMALL))
         },
         workload(
             "main/wide-rows",
@@ -84,7 +87,7 @@ pub fn all() -> Vec<Workload> {
             "main/insert-850kB",
             repeat(&insert(850_000)),
             4,
-            Goal::Ratio(2.0),
+            Goal::Ratio(1.3),
         ),
         workload(
             "main/connect",

@@ -156,8 +156,7 @@ impl<'a> Relay<'a> {
 
     /// Whether the reply is one row of one value, which is 0 or NULL.
     pub fn gave_zero(&self, tail: Tail) -> bool {
-        let is_whole = self.passed == 0 && self.reply.rows() == 1;
-        let Some(last) = tail.last.filter(|_| is_whole) else {
+        let Some(last) = tail.last.filter(|_| self.reply.rows() == 1) else {
             return false;
         };
         let mut rest = &self.connections.server.stream.pending()[..last];

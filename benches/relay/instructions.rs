@@ -1,0 +1,64 @@
+//! The user instructions of one statement, by callgrind. Unlike a time, the count does not drift.
+
+use std::fs;
+
+use crate::load::{Load, Script};
+use crate::policy::Policy;
+use crate::support::*;
+use crate::{Options, verdict};
+
+pub const CASES: [&str; 3] = [
+    "instructions/point-1-client",
+    "instructions/point-32-clients",
+    "instructions/point-prepared",
+];
+const CEILING: f64 = 8_000.0;
+const STATEMENTS: u32 = 20_000;
+
+pub async fn run(db: &Db, options: &Options) {
+    for (case, (clients, prepared)) in CASES.into_iter().zip([(1, false), (32, false), (32, true)])
+    {
+        if options.wants(case) {
+            let script = Script::Oltp {
+                test: "oltp_point_select",
+                prepared,
+            };
+            let count = count(db, &Load::new(db, &script, clients, false), case, options).await;
+            println!(
+                "\n{case:<32}{count:>8.0} instructions a statement; {}",
+                verdict(count, CEILING)
+            );
+        }
+    }
+}
+
+/// Of all the proxy's threads. Logins and the first statements are left out, as the difference
+/// between a long run and a short one.
+async fn count(db: &Db, load: &Load, case: &str, options: &Options) -> f64 {
+    let dir = scratch();
+    let file = dir.path().join("callgrind.out");
+    let valgrind = [
+        "valgrind",
+        "--tool=callgrind",
+        &format!("--callgrind-out-file={}", file.display()),
+    ];
+    let proxy = Policy::Everyday.launch(db, 1).under(valgrind).start().await;
+    let mut totals = Vec::new();
+    for (dump, events) in (1..).zip([1_000, 1_000, 1_000 + STATEMENTS]) {
+        let sysbench = load.start(db, &proxy, &["--time=0", &format!("--events={events}")]);
+        sysbench.exited().await.success();
+        let mut control = std::process::Command::new("callgrind_control");
+        crate::support::run(control.args(["--dump", &proxy.pid().to_string()]))
+            .await
+            .success();
+        let profile = fs::read_to_string(format!("{}.{dump}", file.display())).unwrap();
+        let total = profile
+            .lines()
+            .find_map(|line| line.strip_prefix("totals: "));
+        totals.push(total.unwrap().parse::<f64>().unwrap());
+        if let Some(directory) = &options.profiles {
+            fs::write(directory.join(case.replace('/', "-")), profile).unwrap();
+        }
+    }
+    (totals[2] - totals[1]) / f64::from(STATEMENTS)
+}
