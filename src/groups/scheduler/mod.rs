@@ -143,6 +143,7 @@ struct Waiter<T> {
     holds_locks: bool,
     /// When it starts on overdraft, if no slot has come by then.
     credit_at: Option<Instant>,
+    is_promoted: bool,
     position: Option<Position>,
 }
 
@@ -212,6 +213,7 @@ impl<T> Scheduler<T> {
             own_timeout: ask.queue_timeout,
             holds_locks,
             credit_at,
+            is_promoted: false,
             position: None,
         };
         let ticket = self.issue(instance, StatementState::Waiting(Box::new(waiter)));

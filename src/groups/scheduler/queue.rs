@@ -17,6 +17,8 @@ pub(super) struct Rank {
     pub load: Load,
     /// Minus the priority.
     pub urgency: i32,
+    /// False for a statement that has been put ahead of its equals.
+    pub keeps_turn: bool,
     /// When it joined the queue, or when its statement arrived.
     pub turn: u64,
 }

@@ -33,6 +33,11 @@ impl<T> Scheduler<T> {
         self.amend(ticket, |waiter| waiter.priority = priority);
     }
 
+    /// Puts a waiter ahead of the others of its priority in its queue.
+    pub fn promote(&mut self, ticket: Ticket) {
+        self.amend(ticket, |waiter| waiter.is_promoted = true);
+    }
+
     /// Sets a waiter's `queue_timeout`, which counts from its arrival.
     pub fn limit_wait(&mut self, ticket: Ticket, timeout: Duration) {
         self.amend(ticket, |waiter| waiter.own_timeout = Some(timeout));
@@ -150,6 +155,7 @@ impl<T> Scheduler<T> {
             Rank {
                 is_ahead: Reverse(waiter.holds_locks),
                 urgency,
+                keeps_turn: !waiter.is_promoted,
                 turn: *serial,
                 ..Rank::default()
             },

@@ -1,5 +1,6 @@
 //! Running statements: the slots they hold, what they use, and moves between groups.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Overdraft, Scheduler, Statement, StatementState, Ticket, Usage, Woken};
@@ -44,6 +45,17 @@ impl<T> Scheduler<T> {
         } else if self.statement(ticket).is_some() {
             self.requeue(ticket.index, route, out);
         }
+    }
+
+    /// Of the groups in which a statement runs, the one that is furthest past its slots, and by how many.
+    pub fn excess(&self, ticket: Ticket) -> Option<(Arc<str>, u32)> {
+        let groups = self
+            .path(self.running(ticket)?.0)
+            .map(|index| &self.instances[index]);
+        let (group, excess) = groups
+            .filter_map(|it| Some((it, it.running.checked_sub(it.slots())?)))
+            .max_by_key(|(_, excess)| *excess)?;
+        Some((group.route.name().clone(), excess))
     }
 
     /// Moves a slot. Groups above both ends see no change, so they are not overdrawn.
