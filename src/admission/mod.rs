@@ -9,6 +9,7 @@
 //! | `registry` | What each session shares of that with the drivers below |
 //! | `session` | A session's own way in, and the guard for its slot |
 //! | `queues` | The scheduler's lock and timer |
+//! | `abandonment` | Telling the scheduler of clients that give up |
 //! | `watchdog` | Time limits and later-stage rules |
 //! | `canceller`, `cancel_report` | Stopping a query, and what its client is then told |
 //! | `sampler`, `meter` | What running queries use on the server |
@@ -22,6 +23,7 @@
 //!
 //! A session's lock is taken before the scheduler's, and never together with another session's.
 
+mod abandonment;
 mod awaited;
 mod cancel_report;
 mod canceller;

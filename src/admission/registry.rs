@@ -10,7 +10,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use super::holdings::{Held, Touched};
-use super::lifecycle::Lifecycle;
+use super::lifecycle::{Lifecycle, Serial};
 use super::meter::Meter;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Queues;
@@ -60,6 +60,8 @@ pub(super) struct SessionStatus {
     pub in_read_only_transaction: bool,
     /// The watchdog is judging its bulky query on another thread.
     pub is_under_review: bool,
+    /// The last query that its client gave up.
+    pub last_abandoned: Option<Serial>,
 }
 
 impl Registry {
@@ -84,6 +86,7 @@ impl Registry {
                 awaited_until: None,
                 in_read_only_transaction: false,
                 is_under_review: false,
+                last_abandoned: None,
             }),
             is_busy: AtomicBool::new(false),
             may_hold_locks: AtomicBool::new(false),

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::abandonment::{Abandonment, note_abandoned};
 use super::cancel_report::{CancelReport, Mark};
 use super::holdings::{Held, Holdings};
 use super::journal::{About, Execution};
@@ -28,6 +29,9 @@ use crate::groups::{self, Claim, Ticket, Why};
 use crate::sql::{Effect, Priority};
 use crate::wire::Ending;
 use crate::workload::{Client, Syntax};
+
+/// The server's error for a statement that a KILL QUERY has stopped.
+const INTERRUPTED: u16 = 1317;
 
 /// A session's entry in the registry, for as long as it lives.
 pub struct SessionHandle {
@@ -76,10 +80,12 @@ pub struct Aftermath {
     pub transaction_since: Option<Instant>,
 }
 
-/// A waiter that a KILL QUERY names. The server sees only an idle session.
+/// A query that a KILL QUERY names, and that waits or has waited.
 struct Victim {
     entry: Arc<SessionEntry>,
-    serial: Serial,
+    /// Of one that still waits, in whose place the server sees only an idle session.
+    waiter: Option<Serial>,
+    abandonment: Abandonment,
     /// Of the KILL in its packet.
     ordinal: usize,
 }
@@ -281,14 +287,16 @@ impl SessionHandle {
         let victim = |entry: Arc<SessionEntry>| {
             let ordinal = *ordinals.get(&entry.thread.id.into())?;
             let status = entry.status.lock();
-            let serial = status
+            let abandonment = Abandonment::of(&status)?;
+            let waiter = status
                 .lifecycle
                 .is_queued()
-                .then(|| status.lifecycle.serial())?;
+                .then(|| status.lifecycle.serial());
             drop(status);
             Some(Victim {
                 entry,
-                serial,
+                waiter,
+                abandonment,
                 ordinal,
             })
         };
@@ -448,6 +456,7 @@ impl Permit<'_> {
             admission, entry, ..
         } = &*self.session;
         let mut status = entry.status.lock();
+        note_abandoned(&mut status, &admission.queues);
         status.lifecycle.lose_client();
         let reads_only = status
             .query
@@ -473,17 +482,33 @@ impl Permit<'_> {
     ) -> Option<Box<CancelReport>> {
         self.dequeue_victims(end);
         let syntax = match end.ending {
-            Ending::Error { code } => Syntax::after_error(code),
+            Ending::Error { code } => {
+                // The KILL may have come by another way than this proxy.
+                if code == INTERRUPTED {
+                    self.note_abandoned();
+                }
+                Syntax::after_error(code)
+            }
             _ => Syntax::Accepted,
         };
         self.end(end, syntax, follow)
+    }
+
+    fn note_abandoned(&self) {
+        note_abandoned(
+            &mut self.session.entry.status.lock(),
+            &self.session.admission.queues,
+        );
     }
 
     /// The server has checked the privilege for each KILL that it accepted.
     fn dequeue_victims(&mut self, end: &ReplyEnd) {
         for victim in self.victims.iter().filter(|it| end.succeeded(it.ordinal)) {
             let mut status = victim.entry.status.lock();
-            if status.lifecycle.serial() == victim.serial {
+            victim
+                .abandonment
+                .report(&mut status, &self.session.admission.queues);
+            if Some(status.lifecycle.serial()) == victim.waiter {
                 self.session.admission.canceller.stop(
                     &victim.entry,
                     &mut status,
@@ -578,6 +603,7 @@ impl Drop for Permit<'_> {
     /// For a query that was refused, or whose reply never ended.
     fn drop(&mut self) {
         if self.session.query.is_none() {
+            self.note_abandoned();
             let end = ReplyEnd {
                 at: Instant::now(),
                 ending: Ending::Ok(None),

@@ -129,6 +129,11 @@ fn status(services: &Services) -> Vec<Row> {
     let unsaved = services.policy.unsaved_pause().map(|cause| {
         format!("the last pause or resume is not saved yet, and a restart may undo it: {cause}")
     });
+    let groups = services.admission.groups().into_iter();
+    let overtaking = groups.filter(|group| group.is_overtaking).take(10).map(|group| {
+        let name = group.name;
+        format!("clients keep giving up on group '{name}', so newer statements go ahead of those that are late")
+    });
     let doubts = services.store.doubts();
     let in_doubt = snapshot
         .saved
@@ -140,6 +145,7 @@ fn status(services: &Services) -> Vec<Row> {
         .chain(services.policy.missing_grant())
         .chain(for_root)
         .chain(unsaved)
+        .chain(overtaking)
         .chain(in_doubt);
     rows.extend(warnings.map(|warning| row!["warning", warning]));
     rows

@@ -78,7 +78,7 @@ impl<T> Scheduler<T> {
     }
 
     /// All waiting statements, in order of arrival.
-    fn waiters(&self) -> Vec<usize> {
+    pub(super) fn waiters(&self) -> Vec<usize> {
         let mut waiters: Vec<_> = self.deadlines.iter().map(|(_, index)| *index).collect();
         waiters.sort_unstable_by_key(|index| self.statements[*index].serial);
         waiters

@@ -10,6 +10,7 @@ impl<T> Scheduler<T> {
     /// something to start, so a descent from the root always ends at a statement.
     pub(super) fn dispatch(&mut self, out: &mut Woken<T>) {
         while self.instances[ROOT].has_something_to_start() {
+            self.review_waiters();
             let mut at = ROOT;
             let index = loop {
                 let instance = &self.instances[at];

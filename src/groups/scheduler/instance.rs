@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use super::cpu_account::CpuAccount;
+use super::patience::Patience;
 use super::queue::{Load, Position, Queue, Rank};
 use super::token_bucket::TokenBucket;
 use super::{Blocker, Counters, Limit};
@@ -23,6 +24,8 @@ pub(super) struct Instance {
     pub bucket: Option<TokenBucket>,
     pub adaptive_limit: Option<u32>,
     pub counters: Counters,
+    /// Once a client has given up while it was full.
+    pub patience: Option<Box<Patience>>,
     /// Its own statements. A leaf that is given children keeps these until they have started.
     pub waiters: Queue,
     /// The children that can run more and have something to start.
@@ -52,6 +55,7 @@ impl Instance {
             bucket: None,
             adaptive_limit: None,
             counters: Counters::default(),
+            patience: None,
             waiters: Queue::default(),
             ready: Queue::default(),
             position: None,
@@ -176,6 +180,7 @@ impl Instance {
             .soft_concurrency_limit
             .is_some_and(|soft| self.running >= soft);
         let in_turn = Rank {
+            late: self.waiters.lateness().or(self.ready.lateness()),
             at_soft_limit,
             turn,
             ..Rank::default()

@@ -12,8 +12,11 @@ mod dispatch;
 mod instance;
 mod instances;
 mod lottery;
+mod overtaking;
+mod patience;
 mod queue;
 mod queueing;
+mod reviews;
 mod running;
 mod status;
 mod token_bucket;
@@ -28,7 +31,9 @@ use slab::Slab;
 
 pub use self::counters::Counters;
 use self::instance::Instance;
+pub use self::overtaking::Abandoned;
 use self::queue::Position;
+use self::reviews::{Reviews, Standing};
 pub use self::status::{GroupStatus, GroupTotals};
 pub use self::why::{Blocker, Limit, Why};
 use super::{Route, Tree};
@@ -114,6 +119,7 @@ pub struct Scheduler<T> {
     /// When each waiter gives up, and when each instance's alarm rings.
     deadlines: BTreeSet<(Instant, usize)>,
     alarms: BTreeSet<(Instant, usize)>,
+    reviews: Reviews,
 }
 
 /// The index of the instance at the root of the tree.
@@ -145,6 +151,7 @@ struct Waiter<T> {
     credit_at: Option<Instant>,
     is_promoted: bool,
     position: Option<Position>,
+    standing: Standing,
 }
 
 impl<T> Scheduler<T> {
@@ -164,6 +171,7 @@ impl<T> Scheduler<T> {
             inherited: HashMap::default(),
             deadlines: BTreeSet::new(),
             alarms: BTreeSet::new(),
+            reviews: Reviews::default(),
             tree,
         };
         scheduler.create(Route::new(&scheduler.tree.root, ""), None);
@@ -215,6 +223,7 @@ impl<T> Scheduler<T> {
             credit_at,
             is_promoted: false,
             position: None,
+            standing: Standing::default(),
         };
         let ticket = self.issue(instance, StatementState::Waiting(Box::new(waiter)));
         self.enqueue(ticket.index);

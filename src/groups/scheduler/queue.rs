@@ -1,10 +1,8 @@
 //! Who goes next. One structure serves a parent's ready children and a leaf's waiting statements,
 //! under all four policies: the policy only decides what a contender's [`Rank`] is.
 
-use std::{
-    cmp::{Ordering, Reverse},
-    collections::BTreeSet,
-};
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeSet;
 
 use super::lottery::Lottery;
 
@@ -13,15 +11,19 @@ use super::lottery::Lottery;
 pub(super) struct Rank {
     /// A statement whose session holds locks.
     pub is_ahead: Reverse<bool>,
-    pub at_soft_limit: bool,
-    pub load: Load,
     /// Minus the priority.
     pub urgency: i32,
+    pub late: Lateness,
+    pub at_soft_limit: bool,
+    pub load: Load,
     /// False for a statement that has been put ahead of its equals.
     pub keeps_turn: bool,
     /// When it joined the queue, or when its statement arrived.
     pub turn: u64,
 }
+
+/// For a statement whose client would leave before its end, the number of its arrival.
+pub(super) type Lateness = Option<Reverse<u64>>;
 
 /// `running / weight`, compared exactly.
 #[derive(Clone, Copy, Debug)]
@@ -79,8 +81,9 @@ impl Queue {
         self.ordered.is_empty() && self.lotteries().all(Lottery::is_empty)
     }
 
-    /// With `tickets`, the contender enters a lottery instead of standing in order.
+    /// With `tickets`, the contender enters a lottery instead of standing in order, unless it is late.
     pub fn join(&mut self, contender: usize, rank: Rank, tickets: Option<u32>) -> Position {
+        let tickets = tickets.filter(|_| rank.late.is_none());
         let entry = tickets.map(|tickets| self.lottery(rank).enter(contender, tickets));
         if entry.is_none() {
             self.ordered.insert((rank, contender));
@@ -101,8 +104,17 @@ impl Queue {
 
     /// The next to go, who stays in the queue.
     pub fn pick(&self, random: &mut fastrand::Rng) -> Option<usize> {
-        let first = self.ordered.first().map(|(_, contender)| *contender);
-        first.or_else(|| self.lotteries().find_map(|lottery| lottery.draw(random)))
+        match self.ordered.first() {
+            Some((rank, contender)) if rank.late.is_none() => Some(*contender),
+            late => (self.lotteries().find_map(|lottery| lottery.draw(random)))
+                .or(late.map(|(_, contender)| *contender)),
+        }
+    }
+
+    /// That of the next to go.
+    pub fn lateness(&self) -> Lateness {
+        let late = self.best()?.late;
+        late.filter(|_| self.lotteries().all(Lottery::is_empty))
     }
 
     fn lotteries(&self) -> impl Iterator<Item = &Lottery> {

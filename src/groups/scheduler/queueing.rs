@@ -133,6 +133,7 @@ impl<T> Scheduler<T> {
     }
 
     pub(super) fn join_queue(&mut self, index: usize) {
+        let standing = self.standing(index);
         let Statement {
             serial,
             instance,
@@ -156,12 +157,15 @@ impl<T> Scheduler<T> {
                 is_ahead: Reverse(waiter.holds_locks),
                 urgency,
                 keeps_turn: !waiter.is_promoted,
+                late: standing.late,
                 turn: *serial,
                 ..Rank::default()
             },
             tickets,
         ));
         self.deadlines.insert((waiter.deadline(), index));
+        waiter.standing = standing;
+        self.reviews.enter(index, standing);
     }
 
     pub(super) fn leave_queue(&mut self, index: usize) {
@@ -174,6 +178,7 @@ impl<T> Scheduler<T> {
         {
             self.instances[*instance].waiters.leave(index, position);
             self.deadlines.remove(&(waiter.deadline(), index));
+            self.reviews.withdraw(index, waiter.standing);
         }
     }
 

@@ -29,6 +29,8 @@ pub struct GroupStatus {
     pub cpu: Option<Duration>,
     /// What keeps it from running more.
     pub limit_reached: Option<Limit>,
+    /// Its clients keep giving up, so newer statements go ahead of those that cannot finish in time.
+    pub is_overtaking: bool,
     pub counters: Counters,
 }
 
@@ -127,6 +129,7 @@ impl Instance {
             memory_limit: self.group.memory_limit,
             cpu: self.cpu.map(|cpu| cpu.balance(now)),
             limit_reached: self.limit_reached(now),
+            is_overtaking: self.patience.as_ref().is_some_and(|it| it.is_trend(now)),
             counters: self.counters,
         }
     }

@@ -1,6 +1,8 @@
 //! Groups on simulated time.
 
+mod crowd;
 mod declaring;
+mod impatience;
 mod limits;
 mod live_changes;
 mod overdraft;

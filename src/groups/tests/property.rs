@@ -24,6 +24,7 @@ struct Group {
 
 struct Statement {
     ticket: Ticket,
+    route: Route,
     /// The names of its instance and those above.
     path: Vec<String>,
     running: bool,
@@ -157,6 +158,15 @@ impl Model {
         );
         match (self.random.u8(..100), chosen) {
             (0..22, Some((id, ticket, running))) => {
+                if cpu % 2 == 0 {
+                    let abandoned = Abandoned {
+                        ticket,
+                        route: self.statements[&id].route.clone(),
+                        waited: ms(cpu * 5),
+                        ran: ms(if running { 100 } else { 0 }),
+                    };
+                    self.scheduler.note_abandoned(now, &abandoned);
+                }
                 self.scheduler.leave(now, ticket, ms(cpu), &mut out);
                 let statement = self.take(id);
                 self.charge(&statement.path, if running { cpu } else { 0 });
@@ -195,7 +205,14 @@ impl Model {
                     !out.iter()
                         .any(|(_, it)| matches!(it, Err(Why::QueueFull { .. })))
                 );
-                self.put(id, Statement { path, ..statement });
+                self.put(
+                    id,
+                    Statement {
+                        route,
+                        path,
+                        ..statement
+                    },
+                );
             }
             (38..41, Some((id, ticket, true))) => {
                 let ask = Ask {
@@ -215,6 +232,7 @@ impl Model {
                     id,
                     Statement {
                         ticket,
+                        route,
                         path,
                         ..statement
                     },
@@ -265,6 +283,7 @@ impl Model {
                         new_id,
                         Statement {
                             ticket,
+                            route,
                             path,
                             running: true,
                             memory: 0,
@@ -275,6 +294,7 @@ impl Model {
                             new_id,
                             Statement {
                                 ticket,
+                                route,
                                 path,
                                 running: false,
                                 memory: 0,
@@ -357,6 +377,8 @@ impl Model {
                 .is_none_or(|deadline| deadline > self.now)
         );
         let live = self.scheduler.groups(self.now);
+        *self.seen.entry("overtaking").or_default() +=
+            u32::from(live.iter().any(|it| it.is_overtaking && it.queued > 1));
         for (name, group) in &self.groups {
             let shown = live
                 .iter()
@@ -414,7 +436,7 @@ fn no_start_exceeds_a_limit_nothing_waits_that_could_run_and_all_counts_return_t
         seen = model.seen;
     }
     assert!(
-        seen.len() == 4 && seen.values().all(|count| *count >= 100),
+        seen.len() == 5 && seen.values().all(|count| *count >= 100),
         "{seen:?}"
     );
 }

@@ -2,6 +2,7 @@
 
 mod cancelling;
 mod changes;
+mod impatience;
 mod limits;
 mod lock_holders;
 mod lock_stalls;
