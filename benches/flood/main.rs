@@ -8,8 +8,10 @@ mod support;
 
 mod cases;
 mod chart;
+mod impatience;
 mod mixes;
 mod oltp;
+mod priorities;
 mod reports;
 
 use std::path::PathBuf;
@@ -81,6 +83,7 @@ async fn main() -> ExitCode {
             }
             has_run = true;
         }
+        has_run |= run_queue_cases(flavor, &options).await;
     }
     if !has_run {
         let [flavors, mixes] = [
@@ -88,7 +91,7 @@ async fn main() -> ExitCode {
             MIXES.iter().map(|mix| mix.name).collect::<Vec<_>>(),
         ];
         eprintln!(
-            "No case matches '{}'. Names are {}/{}/{}.",
+            "No case matches '{}'. Names are {}/{}/{}, SERVER/impatience and mysql/priorities.",
             options.filter,
             flavors.join("|"),
             mixes.join("|"),
@@ -97,6 +100,27 @@ async fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// The cases that belong to no mix. Says whether any has run.
+async fn run_queue_cases(flavor: Flavor, options: &Options) -> bool {
+    let is_wanted = |case: &str| {
+        let name = format!("{}/{case}", flavor.name());
+        let is_wanted = name.contains(&options.filter);
+        if is_wanted {
+            println!("\n{name}");
+        }
+        is_wanted
+    };
+    let has_impatience = is_wanted("impatience");
+    if has_impatience {
+        impatience::run(&Db::private(flavor, &[]).await, options.seconds).await;
+    }
+    let has_priorities = flavor == Flavor::MySql && is_wanted("priorities");
+    if has_priorities {
+        priorities::run(&server(flavor).await, &MIXES[1], options.seconds).await;
+    }
+    has_impatience || has_priorities
 }
 
 async fn server(flavor: Flavor) -> Db {

@@ -15,6 +15,7 @@
 //! | `sampler`, `meter` | What running queries use on the server |
 //! | `holdings`, `wait_graph` | The locks that a session may hold, and those that the server shows |
 //! | `lock_monitor`, `awaited` | Starting the waiters that others wait for |
+//! | `demoter`, `demotion` | Long reads to their `server_resource_group`, and back |
 //! | `liveness` | Closing sessions when the server answers nobody |
 //! | `protection`, `lanes` | Long statements to their lane, and adaptive limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
@@ -27,6 +28,8 @@ mod abandonment;
 mod awaited;
 mod cancel_report;
 mod canceller;
+mod demoter;
+mod demotion;
 mod explain;
 mod holdings;
 mod journal;

@@ -9,6 +9,7 @@ use std::time::Instant;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use super::demotion::Demotion;
 use super::holdings::{Held, Touched};
 use super::lifecycle::{Lifecycle, Serial};
 use super::meter::Meter;
@@ -48,6 +49,7 @@ pub(super) struct SessionStatus {
     /// `None` while the session is idle.
     pub query: Option<Box<Query>>,
     pub meter: Meter,
+    pub demotion: Demotion,
     /// The group of the slot that the lifecycle holds between queries.
     pub held_route: Option<Route>,
     /// As its last query left them.
@@ -79,6 +81,7 @@ impl Registry {
                 lifecycle: Lifecycle::new(Instant::now()),
                 query: None,
                 meter: Meter::default(),
+                demotion: Demotion::default(),
                 held_route: None,
                 held: Held::empty(),
                 transaction_since: None,

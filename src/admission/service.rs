@@ -8,6 +8,7 @@ use bytes::Bytes;
 use tokio::task::JoinSet;
 
 use super::canceller::Canceller;
+use super::demoter::Demoter;
 use super::explain::Explanation;
 use super::journal::Journal;
 use super::lanes::LaneKeeper;
@@ -96,7 +97,13 @@ impl Admission {
             backend,
             graph: &self.wait_graph,
         };
+        let demoter = Demoter {
+            registry,
+            backend: &self.canceller.backend,
+            policy: &self.policy,
+        };
         tokio::join!(
+            demoter.run(),
             lock_monitor.run(),
             queues.keep_time(),
             watchdog.run(registry, &self.policy),

@@ -46,7 +46,7 @@ pub struct SessionHandle {
     published: Aftermath,
     /// Spare most queries a look at the lifecycle.
     may_hold_slot: bool,
-    may_be_killed: bool,
+    may_lack_clearance: bool,
 }
 
 /// The state of the session that sends a query.
@@ -114,7 +114,7 @@ impl SessionHandle {
             query: None,
             published: Aftermath::default(),
             may_hold_slot: false,
-            may_be_killed: false,
+            may_lack_clearance: false,
         }
     }
 
@@ -335,11 +335,15 @@ impl SessionHandle {
 
     /// Whether the next command may be sent. The session is woken when `Wait` is over.
     pub fn clearance(&mut self) -> Clearance {
-        if !self.may_be_killed {
+        if !self.may_lack_clearance {
             return Clearance::Clear;
         }
-        let clearance = self.entry.status.lock().lifecycle.clearance();
-        self.may_be_killed = clearance != Clearance::Clear;
+        let status = self.entry.status.lock();
+        let clearance = match status.lifecycle.clearance() {
+            Clearance::Clear => status.demotion.clearance(),
+            not_clear => not_clear,
+        };
+        self.may_lack_clearance = clearance != Clearance::Clear;
         clearance
     }
 
@@ -529,6 +533,7 @@ impl Permit<'_> {
         let query = session.query.insert(status.query.take()?);
         let finished = status.lifecycle.finish(end.at);
         let mut meter = std::mem::take(&mut status.meter);
+        session.may_lack_clearance |= status.demotion.recall();
         session.entry.publish(&status);
         drop(status);
 
@@ -590,7 +595,7 @@ impl Permit<'_> {
             None => {}
         }
         query.clear();
-        session.may_be_killed |= was_stopped;
+        session.may_lack_clearance |= was_stopped;
         session.publish(aftermath);
         if !keeps_slot {
             session.release_held(end.at);

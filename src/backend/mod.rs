@@ -16,6 +16,7 @@
 //! | `control_pool` | The control connections that are kept open |
 //! | `cancel` | One cancel, over whichever of them answers |
 //! | `lock_waits` | Who waits for whom |
+//! | `resource_groups` | Moving a thread to one of MySQL's resource groups, and back |
 //! | `server` | [`Backend`], which is what the rest of the proxy holds |
 
 mod authentication;
@@ -30,6 +31,7 @@ mod grants;
 mod incarnation;
 mod lock_waits;
 pub mod password;
+mod resource_groups;
 mod sample;
 mod server;
 mod tables;
@@ -44,5 +46,6 @@ pub use error::{Error, ErrorReply, SetupError};
 pub use facts::ServerFacts;
 pub use grants::{Grants, MissingGrant, Need};
 pub use lock_waits::{Lock, LockWait, LockWaits, ThreadInfo, WaitsUnseen};
+pub use resource_groups::{GroupUnusable, Origin, ResourceGroups};
 pub use sample::{Activity, Sample};
 pub use server::{Backend, Health};

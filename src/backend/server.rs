@@ -15,6 +15,7 @@ use super::error::{Error, within};
 use super::facts::ServerFacts;
 use super::grants::{MissingGrant, Need, quote_account};
 use super::lock_waits::{LockWaits, SharedReader, WaitsUnseen};
+use super::resource_groups::ResourceGroups;
 use super::sample::{Activity, Sample};
 use super::tables::{BaseTables, TableName};
 use crate::config::Limits;
@@ -44,14 +45,17 @@ pub struct Backend {
     health: ArcSwapOption<Health>,
     base_tables: Arc<BaseTables>,
     lock_waits: SharedReader,
+    resource_groups: ResourceGroups,
 }
 
 impl Backend {
     /// Connects in the background, and again whenever need be, until the last handle is dropped.
     /// Await [`Backend::refresh`] to know how the first attempt went.
     pub fn start(dialer: Dialer, cancel_wait: Duration) -> Arc<Self> {
+        let pool = Arc::new(ControlPool::new(dialer));
         let backend = Arc::new(Self {
-            pool: Arc::new(ControlPool::new(dialer)),
+            resource_groups: ResourceGroups::new(Arc::clone(&pool)),
+            pool,
             cancel_wait,
             checked: Mutex::default(),
             facts: ArcSwapOption::empty(),
@@ -192,6 +196,15 @@ impl Backend {
         self.lock_waits.last_failure().map_or(Ok(()), Err)
     }
 
+    pub fn resource_groups(&self) -> &ResourceGroups {
+        &self.resource_groups
+    }
+
+    /// For how long a session's next statement waits for what the proxy does to its thread.
+    pub fn cancel_wait(&self) -> Duration {
+        self.cancel_wait
+    }
+
     /// Whether a sample would show this thread, if it is there.
     pub fn would_show(&self, thread: ServerThread) -> bool {
         let incarnation = self.pool.last_incarnation.load();
@@ -231,6 +244,7 @@ impl Backend {
 
     /// Logs the control connections out.
     pub async fn close(&self) {
+        self.resource_groups.close().await;
         self.pool.close().await;
     }
 

@@ -26,6 +26,7 @@ pub struct Settings {
     pub max_starts_per_second: Option<f64>,
     pub long_query_group: Option<String>,
     pub long_query_time: Option<Duration>,
+    pub server_resource_group: Option<String>,
 }
 
 impl Settings {
@@ -117,6 +118,11 @@ pub const GROUP_KEYS: &[Key<Settings>] = &[
         read: |s, text| set(&mut s.long_query_time, period(text)),
     },
     Key {
+        name: "server_resource_group",
+        help: "The resource group of the MySQL server in which plain reads run from their 100th millisecond on.",
+        read: |s, text| set(&mut s.server_resource_group, server_name(text)),
+    },
+    Key {
         name: "jmx_export",
         help: "Accepted for Trino's files; has no effect.",
         read: |_, text| boolean(text).map(drop),
@@ -183,6 +189,14 @@ impl MemoryLimit {
 fn integer(text: &str, least: u32) -> Result<u32, String> {
     let number = text.trim().parse().ok().filter(|number| *number >= least);
     number.ok_or_else(|| format!("'{text}' is not an integer from {least} to {}", u32::MAX))
+}
+
+fn server_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if !(1..=64).contains(&name.chars().count()) || name.contains(char::is_control) {
+        return Err("must be a name of 1 to 64 characters".into());
+    }
+    Ok(name.into())
 }
 
 fn boolean(text: &str) -> Result<bool, String> {

@@ -204,6 +204,20 @@ impl Tree {
         self.group(route.declared())?.settings.long_queries()
     }
 
+    /// The nearest on the path, for a route that may come from an earlier tree.
+    pub fn server_resource_group(&self, route: &Route) -> Option<&str> {
+        let mut lineage = self.group(route.declared())?.lineage();
+        lineage.find_map(|group| group.settings.server_resource_group.as_deref())
+    }
+
+    /// Every one that a group names: sorted, each once.
+    pub fn server_resource_groups(&self) -> Vec<&str> {
+        let names = self
+            .all()
+            .filter_map(|group| group.settings.server_resource_group.as_deref());
+        Vec::from_iter(std::collections::BTreeSet::from_iter(names))
+    }
+
     /// The groups whose limit is adaptive.
     pub fn adaptive_groups(&self) -> impl Iterator<Item = &Route> {
         self.fixed_routes()

@@ -60,10 +60,21 @@ pub async fn check(flags: &Flags) -> anyhow::Result<()> {
     }
     let tree = check_groups(&settings, &mut report);
     // A file that does not load cannot be compared with the store.
+    let mut in_force = None;
     if tree.is_some() || settings.groups.is_none() {
-        check_store(&settings, tree.as_ref(), &mut report);
+        in_force = check_store(&settings, tree.as_ref(), &mut report);
     }
-    check_server(&settings, tree.as_ref(), &mut report).await;
+    let server_groups = in_force
+        .as_deref()
+        .or(tree.as_ref())
+        .map(Tree::server_resource_groups);
+    check_server(
+        &settings,
+        tree.as_ref(),
+        &server_groups.unwrap_or_default(),
+        &mut report,
+    )
+    .await;
     ensure!(
         report.failures == 0,
         "{} of the checks failed",
@@ -84,18 +95,23 @@ fn check_groups(settings: &Settings, report: &mut Report) -> Option<Tree> {
     Some(tree)
 }
 
-fn check_store(settings: &Arc<Settings>, file: Option<&Tree>, report: &mut Report) {
-    let saved = match Store::peek(&settings.data_dir) {
-        Ok(saved) => saved,
-        Err(error) if error.is_in_the_file() => return report.fail("store", error),
+fn check_store(
+    settings: &Arc<Settings>,
+    file: Option<&Tree>,
+    report: &mut Report,
+) -> Option<Arc<Tree>> {
+    let saved = Store::peek(&settings.data_dir).map_err(|error| {
+        if error.is_in_the_file() {
+            return report.fail("store", error);
+        }
         // The proxy may run as another user, or have been killed in the middle of a write.
-        Err(error) => return report.warn("store", format!("not checked: {error}")),
-    };
+        report.warn("store", format!("not checked: {error}"));
+    });
+    let saved = saved.ok()?;
     let (path, rules) = (Store::path_in(&settings.data_dir), saved.rules.len());
-    let snapshot = match Snapshot::load(saved, &path, Arc::clone(settings)) {
-        Ok(snapshot) => snapshot,
-        Err(error) => return report.fail("store", error),
-    };
+    let snapshot = Snapshot::load(saved, &path, Arc::clone(settings))
+        .map_err(|error| report.fail("store", error))
+        .ok()?;
     report.ok(
         "store",
         format!("its groups and rules load (rules: {rules})"),
@@ -105,9 +121,15 @@ fn check_store(settings: &Arc<Settings>, file: Option<&Tree>, report: &mut Repor
         .warnings()
         .filter(|warning| !reported.iter().any(|earlier| earlier == warning))
         .for_each(|warning| report.warn("store", warning));
+    Some(Arc::clone(&snapshot.policy.tree))
 }
 
-async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Report) {
+async fn check_server(
+    settings: &Settings,
+    tree: Option<&Tree>,
+    server_groups: &[&str],
+    report: &mut Report,
+) {
     let dialer = match Dialer::new(&settings.backend) {
         Ok(dialer) => dialer,
         Err(error) => return report.fail("server", error),
@@ -115,6 +137,10 @@ async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Rep
     let endpoint = &settings.backend.endpoint;
     let backend = Backend::start(dialer, settings.limits.cancel_wait);
     let health = backend.refresh().await;
+    let resource_groups = backend.resource_groups();
+    resource_groups
+        .check(server_groups, backend.facts().as_deref())
+        .await;
     backend.close().await;
     if let Health::Refused(cause) | Health::Unreachable(cause) = health {
         return report.fail("server", format!("{endpoint}: {cause}"));
@@ -125,6 +151,18 @@ async fn check_server(settings: &Settings, tree: Option<&Tree>, report: &mut Rep
         format!("{} at {endpoint}, as {}", facts.version, facts.account),
     );
 
+    for name in server_groups {
+        match resource_groups.verdict(name) {
+            Some(Err(cause)) => report.warn(
+                "groups",
+                format!("server_resource_group '{name}' would not be used: {cause}"),
+            ),
+            _ => report.ok(
+                "groups",
+                format!("server_resource_group '{name}' can be used"),
+            ),
+        }
+    }
     if facts.grants.missing.is_empty() {
         report.ok("grants", &facts.grants);
     }

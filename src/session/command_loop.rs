@@ -197,16 +197,19 @@ impl Session {
         Box::pin(limits.read(client)).await.map(Some)
     }
 
-    /// A cancel of ours must never hit the next command, so that one waits for it to land.
+    /// A cancel of ours must never hit the next command, so that one waits for it to land. Likewise
+    /// for a thread on its way back from a `server_resource_group`.
     async fn outwait_cancel(&mut self) -> Result<(), Fault> {
         let settled = poll_fn(|_| match self.admission.clearance() {
             Clearance::Wait => Poll::Pending,
             settled => Poll::Ready(settled),
         });
-        if settled.await == Clearance::Clear {
-            return Ok(());
-        }
-        let fault = cancel_lost(&self.settings.limits);
+        let fault = match settled.await {
+            Clearance::Clear => return Ok(()),
+            Clearance::Demoted => Party::Server
+                .fault("its thread could not be brought back from its server_resource_group"),
+            _ => cancel_lost(&self.settings.limits),
+        };
         let message = format!("wlm: not run: {}; closing the connection", fault.cause);
         self.connections
             .send_error(ErrorKind::ER_QUERY_INTERRUPTED, &message)

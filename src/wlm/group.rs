@@ -139,6 +139,7 @@ const COLUMNS: &[Column] = &[
     integer("waits"),
     integer("total_wait_ms"),
     integer("max_wait_ms"),
+    text("server_resource_group"),
     text("declared_as"),
 ];
 
@@ -179,6 +180,7 @@ fn status_row(group: &GroupStatus) -> Row {
         counters.waits,
         counters.wait_time,
         counters.longest_wait,
+        settings.server_resource_group.as_deref(),
         (!group.removed).then_some(&*group.declared),
     ]
 }

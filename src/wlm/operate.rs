@@ -122,6 +122,19 @@ fn status(services: &Services) -> Vec<Row> {
         row!["groups_file_error", services.groups_file.error()],
         row!["last_reload", services.reloader.last_outcome()],
     ];
+    for name in snapshot.policy.tree.server_resource_groups() {
+        rows.push(match services.backend.resource_groups().verdict(name) {
+            Some(Ok(())) => row!["note", format!("server_resource_group '{name}' is in use")],
+            Some(Err(cause)) => row![
+                "warning",
+                format!("server_resource_group '{name}' is not in use: {cause}")
+            ],
+            None => row![
+                "note",
+                format!("server_resource_group '{name}' has not been tried yet")
+            ],
+        });
+    }
     let for_root = facts.and_then(|facts| facts.grants.for_system_users.clone());
     let for_root = for_root.map(|grant| {
         format!("statements of system users such as root cannot be cancelled; run: {grant}")

@@ -18,6 +18,11 @@ const LEAF: Key = optional(
     "The leaf to protect; default unless given.",
 );
 
+const SERVER_GROUP: Key = optional(
+    "server_resource_group",
+    "A resource group of the MySQL server, of low priority, for the lane's reads; none unless given.",
+);
+
 pub(super) const VERBS: &[Verb] = &[
     Verb {
         name: "enable_protection",
@@ -32,6 +37,7 @@ pub(super) const VERBS: &[Verb] = &[
                 "fair_by",
                 "Whose long statements take turns: user (unless given) or database.",
             ),
+            SERVER_GROUP,
         ]),
         access: Access::Admin,
         columns: RESULT,
@@ -49,7 +55,7 @@ pub(super) const VERBS: &[Verb] = &[
 
 const FAIR_BY: [(&str, &str); 2] = [("user", "${USER}"), ("database", "${DATABASE}")];
 /// The leaf's limits that would otherwise no longer hold for its long statements.
-const COPIED: [&str; 9] = [
+const COPIED: [&str; 10] = [
     "hard_concurrency_limit",
     "max_queued",
     "max_queued_time",
@@ -59,6 +65,7 @@ const COPIED: [&str; 9] = [
     "hard_cpu_limit",
     "cpu_quota_period",
     "scheduling_weight",
+    "server_resource_group",
 ];
 
 /// A leaf and its lane, as they stand.
@@ -68,6 +75,8 @@ struct LeafProtection {
     /// server has one adaptive limit and not one for each instance.
     lane: String,
     values: Values,
+    /// The lane's `server_resource_group`.
+    server_group: Option<String>,
     /// The row of [`FAIR_BY`] in force, if the leaf is protected.
     fair_by: Option<(&'static str, &'static str)>,
 }
@@ -103,7 +112,12 @@ impl LeafProtection {
                  change its long_query_group instead"
             )));
         }
+        let server_group = snapshot
+            .groups
+            .group(&lane)
+            .and_then(|it| it.values.get(SERVER_GROUP.name));
         Ok(Self {
+            server_group: server_group.cloned(),
             leaf: leaf.into(),
             lane,
             values: group.values.clone(),
@@ -140,8 +154,15 @@ impl LeafProtection {
     }
 
     /// What to write into a groups file for the same effect.
-    fn edits_to_file(&self, spec: &Spec, child: &str, long: Option<&str>) -> String {
-        let [lane_values, child_values] = self.lane_values(spec);
+    fn edits_to_file(
+        &self,
+        spec: &Spec,
+        child: &str,
+        long: Option<&str>,
+        server_group: Option<&str>,
+    ) -> String {
+        let [mut lane_values, child_values] = self.lane_values(spec);
+        lane_values.extend(server_group.map(|name| (SERVER_GROUP.name.into(), name.into())));
         let mut keys = format!("\"longQueryGroup\": {}", json!(self.child(child)));
         keys.extend(long.map(|long| format!(", \"longQueryTime\": {}", json!(long))));
         let mut group = in_file(&self.lane, lane_values);
@@ -154,14 +175,22 @@ impl LeafProtection {
     }
 
     /// The statement that would bring back the leaf's present settings.
-    fn undo(&self) -> String {
+    fn undo(&self, sets_server_group: bool) -> String {
         let leaf = (LEAF.name, self.leaf.as_str());
         let long = self.values.get("long_query_time");
         let long = [("long_query", long.map_or("null", String::as_str))];
+        let server_group = (
+            SERVER_GROUP.name,
+            self.server_group.as_deref().unwrap_or("null"),
+        );
+        let server_group = sets_server_group.then_some(server_group);
         match self.fair_by {
             Some((fair_by, _)) => format_statement(
                 "enable_protection",
-                [leaf, ("fair_by", fair_by)].into_iter().chain(long),
+                [leaf, ("fair_by", fair_by)]
+                    .into_iter()
+                    .chain(long)
+                    .chain(server_group),
             ),
             None => format_statement("disable_protection", [leaf]),
         }
@@ -186,6 +215,7 @@ fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
         Some(_) => format!("{time}ms"),
         None => time.to_owned(),
     });
+    let server_group = request.get(SERVER_GROUP.name);
     services.change(request, |draft| {
         let protection = LeafProtection::of(draft.base(), request)?;
         let in_force = protection.fair_by.map_or("user", |(fair_by, _)| fair_by);
@@ -195,7 +225,12 @@ fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
             && file.spec.owns(leaf)
             && protection.fair_by.is_none()
         {
-            let edits = protection.edits_to_file(&draft.base().groups, child, long.as_deref());
+            let edits = protection.edits_to_file(
+                &draft.base().groups,
+                child,
+                long.as_deref(),
+                server_group,
+            );
             let path = file.path.display();
             return Err(bad_value(format_args!(
                 "group '{leaf}' belongs to the file {path}; there, {edits}"
@@ -218,8 +253,13 @@ fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
         if let Some(values) = child_values {
             spec.add_group(&target, &Vec::from_iter(values))?;
         }
+        if let Some(name) = server_group {
+            spec.update_group(lane, &[(SERVER_GROUP.name, name)])?;
+        }
         let reply = format!("enable protection of '{leaf}': long statements queue in '{lane}'");
-        Ok(Change::new(reply).group(leaf).undo(protection.undo()))
+        Ok(Change::new(reply)
+            .group(leaf)
+            .undo(protection.undo(server_group.is_some())))
     })
 }
 

@@ -175,9 +175,11 @@ pub struct Finished<Slot> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clearance {
     Clear,
-    /// Not until a KILL has been answered.
+    /// Not until a KILL has been answered, or its thread is back in its own resource group.
     Wait,
     Never,
+    /// Its thread is overdue from a `server_resource_group`.
+    Demoted,
 }
 
 impl LiveState {

@@ -7,6 +7,7 @@ mod limits;
 mod lock_holders;
 mod lock_stalls;
 mod locks;
+mod server_groups;
 mod usage;
 
 use std::sync::Arc;

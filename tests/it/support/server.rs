@@ -102,6 +102,8 @@ pub struct Server {
     pub address: SocketAddr,
     pub certificates: Certificates,
     flags: Vec<String>,
+    /// The program that runs the script, and its arguments.
+    wrapper: Vec<String>,
     process: Mutex<Option<Process>>,
     shared: bool,
     dir: TempDir,
@@ -127,6 +129,11 @@ impl Server {
 
     /// A server of the caller's own. `flags` go to it last, so they override the script's.
     pub async fn start(flavor: Flavor, flags: &[&str]) -> Self {
+        Self::start_under(&["env"], flavor, flags).await
+    }
+
+    /// The same, run by a program such as `setpriv`.
+    pub async fn start_under(wrapper: &[&str], flavor: Flavor, flags: &[&str]) -> Self {
         let certificates = Certificates::generate();
         let tls = [
             ("ca", &certificates.ca),
@@ -142,6 +149,7 @@ impl Server {
                 .into_iter()
                 .chain(flags.iter().map(|&flag| flag.into()))
                 .collect(),
+            wrapper: wrapper.iter().map(|&word| word.into()).collect(),
             process: Mutex::new(None),
             shared: false,
             dir: scratch(),
@@ -159,7 +167,9 @@ impl Server {
             self.flavor
         );
         let process = Process::spawn(
-            Command::new(SCRIPT)
+            Command::new(&self.wrapper[0])
+                .args(&self.wrapper[1..])
+                .arg(SCRIPT)
                 .arg(self.flavor.name())
                 .arg(self.dir.path())
                 .arg(self.address.port().to_string())
