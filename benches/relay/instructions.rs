@@ -5,29 +5,39 @@ use std::fs;
 use crate::load::{Load, Script};
 use crate::policy::Policy;
 use crate::support::*;
+use crate::workloads::NEW_PATTERN;
 use crate::{Options, verdict};
 
-pub const CASES: [&str; 3] = [
+pub const CASES: [&str; 4] = [
     "instructions/point-1-client",
     "instructions/point-32-clients",
     "instructions/point-prepared",
+    "instructions/new-patterns",
 ];
 const CEILING: f64 = 8_000.0;
 const STATEMENTS: u32 = 20_000;
 
 pub async fn run(db: &Db, options: &Options) {
-    for (case, (clients, prepared)) in CASES.into_iter().zip([(1, false), (32, false), (32, true)])
+    let point = |prepared| Script::Oltp {
+        test: "oltp_point_select",
+        prepared,
+    };
+    let loads = [
+        (point(false), 1),
+        (point(false), 32),
+        (point(true), 32),
+        (Script::Numbered(NEW_PATTERN.into()), 32),
+    ];
+    for (case, (script, clients)) in CASES
+        .into_iter()
+        .zip(loads)
+        .filter(|(case, _)| options.wants(case))
     {
-        if options.wants(case) {
-            let script = Script::Oltp {
-                test: "oltp_point_select",
-                prepared,
-            };
-            let count = count(db, &Load::new(db, &script, clients, false), case, options).await;
-            println!(
-                "\n{case:<32}{count:>8.0} instructions a statement; {}",
-                verdict(count, CEILING)
-            );
+        let count = count(db, &Load::new(db, &script, clients, false), case, options).await;
+        print!("\n{case:<32}{count:>8.0} instructions a statement");
+        match script {
+            Script::Oltp { .. } => println!("; {}", verdict(count, CEILING)),
+            _ => println!(),
         }
     }
 }

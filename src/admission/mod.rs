@@ -3,7 +3,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `parser`, `named`, `statement` | A packet's text to the statements that it would really run |
+//! | `parser`, `template_cache`, `named`, `statement` | A packet's text to the statements that it would really run |
 //! | `judge`, `query`, `placement` | Selectors and rules, and the limits that come of them |
 //! | `lifecycle` | The pure core: queued, running, cancelling, done |
 //! | `registry` | What each session shares of that with the drivers below |
@@ -51,6 +51,7 @@ mod sampler;
 mod service;
 mod session;
 mod statement;
+mod template_cache;
 mod view;
 mod wait_graph;
 mod watchdog;

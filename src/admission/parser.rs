@@ -6,6 +6,7 @@ use super::named::NamedStatements;
 use super::statement::{
     MAX_EXECUTED_BYTES, MAX_NAME, OwnedSource, ParsedStatement, Source, weight,
 };
+use super::template_cache;
 use crate::offload::step_aside_for;
 use crate::sql::{Batch, Dialect, Effect, Shape, Statement};
 use crate::workload::Patterns;
@@ -34,6 +35,15 @@ pub struct QueryParser {
 }
 
 impl QueryParser {
+    /// The one statement of `sql`, if the worker has lately seen it with other values.
+    pub fn recognize(sql: &Bytes, database: &str, dialect: Dialect) -> Option<ParsedStatement> {
+        template_cache::find(Source {
+            sql,
+            database,
+            dialect,
+        })
+    }
+
     /// Appends the statements of `sql` to `out`, if it is all SQL. It steps aside for bulky work.
     pub async fn parse(
         &mut self,
@@ -87,7 +97,9 @@ impl QueryParser {
     ) -> Content {
         let content = match self.batch.statements() {
             [only] if matches!(only.effect, Effect::None) => {
-                out.push(ParsedStatement::new(&self.batch, only, patterns, source));
+                let parsed =
+                    out.push_mut(ParsedStatement::new(&self.batch, only, patterns, source));
+                template_cache::note_miss(source, &self.batch, parsed);
                 Content::Sql
             }
             all if all.iter().any(|it| matches!(it.effect, Effect::Wlm)) => Content::Wlm,

@@ -50,7 +50,18 @@ impl PacketStream {
         poll_fn(|cx| self.poll_fill(cx))
     }
 
+    #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        // Most polls find nothing, and this is the cheapest way to see that.
+        if let Stream::Tcp(socket) = &self.stream
+            && socket.poll_read_ready(cx).is_pending()
+        {
+            return Poll::Pending;
+        }
+        self.poll_read(cx)
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let read = ready!(self.buffer.poll_fill(cx, &mut self.stream));
         Poll::Ready(progress(self.party, read).map(drop))
     }
@@ -191,11 +202,17 @@ impl PacketStream {
     }
 }
 
+#[inline]
 fn progress(party: Party, moved: std::io::Result<usize>) -> Result<usize, Fault> {
     match moved {
-        Ok(0) => Err(party.fault("closed the connection")),
-        moved => moved.map_err(party.blame()),
+        Ok(moved @ 1..) => Ok(moved),
+        ended => Err(closed(party, ended.err())),
     }
+}
+
+#[cold]
+fn closed(party: Party, error: Option<std::io::Error>) -> Fault {
+    error.map_or(party.fault("closed the connection"), party.blame())
 }
 
 async fn in_time<T>(

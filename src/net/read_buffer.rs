@@ -55,7 +55,7 @@ impl ReadBuffer {
         let mut read_into =
             |buffer: &mut Vec<u8>| poll_read_buf(Pin::new(&mut *stream), cx, buffer);
         if self.buffer.is_empty() {
-            // Most polls find nothing, so the buffer is taken only once it has bytes.
+            // The buffer is taken only once it has bytes.
             return SPARE.with_borrow_mut(|spare| {
                 let buffer = match spare.last_mut() {
                     Some(buffer) => buffer,

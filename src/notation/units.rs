@@ -98,6 +98,9 @@ fn show(amount: u64, units: &Units) -> String {
     )
 }
 
+#[inline]
 pub fn micros(time: Duration) -> u64 {
-    u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
+    time.as_secs()
+        .saturating_mul(1_000_000)
+        .saturating_add(time.subsec_micros().into())
 }

@@ -32,7 +32,12 @@ impl BitSet {
     }
 
     /// Keeps its allocation.
+    #[inline]
     pub fn copy_from(&mut self, other: &Self) {
+        if let ([own], [word]) = (&mut self.0[..], &other.0[..]) {
+            *own = *word;
+            return;
+        }
         self.0.clear();
         self.0.extend_from_slice(&other.0);
     }

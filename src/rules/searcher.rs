@@ -12,6 +12,8 @@ use super::literals::LONGEST;
 const DFA_LIMIT: usize = 16 * 1024;
 /// A long text is sieved in pieces of this size.
 const PIECE: usize = 4096;
+/// For a text up to this size it would take longer to clear the room for a piece than to sieve it.
+const SHORT: usize = 192;
 /// As many literals as the vectorised search takes.
 const SIEVE_LIMIT: usize = 64;
 
@@ -47,20 +49,33 @@ impl LiteralSearcher {
                 }
             }
         };
-        let Some(sieve) = self.sieve.as_ref().filter(|_| text.len() > 8 * LONGEST) else {
-            return search(text);
-        };
-        let mut room = [0; PIECE + LONGEST];
-        // The pieces overlap, so that each literal lies whole in one of them.
-        for start in (0..text.len()).step_by(PIECE) {
-            let piece = &text[start..text.len().min(start + room.len())];
-            let lower = &mut room[..piece.len()];
-            lower.copy_from_slice(piece);
-            lower.make_ascii_lowercase();
-            if let Some(first) = sieve.find(&*lower) {
-                search(&piece[first.start()..]);
+        match &self.sieve {
+            Some(sieve) if text.len() > SHORT => {
+                sift::<{ PIECE + LONGEST }>(sieve, text, &mut search)
             }
+            Some(sieve) if text.len() >= sieve.minimum_len() => {
+                sift::<{ SHORT + LONGEST }>(sieve, text, &mut search)
+            }
+            _ => search(text),
         }
+    }
+}
+
+/// Has `search` look at those pieces of the text in which the sieve finds something. They overlap,
+/// so that each literal lies whole in one of them.
+#[inline(never)]
+fn sift<const ROOM: usize>(sieve: &packed::Searcher, text: &[u8], search: &mut impl FnMut(&[u8])) {
+    let mut room = [0; ROOM];
+    let mut start = 0;
+    while start < text.len() {
+        let piece = &text[start..text.len().min(start + ROOM)];
+        let lower = &mut room[..piece.len()];
+        lower.copy_from_slice(piece);
+        lower.make_ascii_lowercase();
+        if let Some(first) = sieve.find(&*lower) {
+            search(&piece[first.start()..]);
+        }
+        start += ROOM - LONGEST;
     }
 }
 

@@ -46,6 +46,12 @@ struct Session {
     _place: Share,
 }
 
+/// A query whose statements admission has been given.
+struct Loaded {
+    shape: Shape,
+    prepared: Option<StatementId>,
+}
+
 /// Serves one connection to its end. Every rare path is boxed, so that its state is not part of
 /// each idle session.
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
@@ -127,7 +133,7 @@ impl Session {
     }
 
     async fn run(&mut self) -> Result<(), Fault> {
-        while let Some(request) = self.next_request().await? {
+        while let Some(mut request) = self.next_request().await? {
             if self.admission.clearance() != Clearance::Clear {
                 Box::pin(self.outwait_cancel()).await?;
             }
@@ -140,14 +146,37 @@ impl Session {
                 Box::pin(self.refuse_oversized(&request, command.ok(), refusal)).await?;
                 continue;
             }
-            match command {
-                Ok(Command::Query(sql)) => self.query(&request, sql).await?,
-                Ok(Command::Execute { id, cursor }) => self.execute(&request, id, cursor).await?,
+            let loaded = match command {
+                Ok(Command::Query(sql)) => self.load_query(&request, sql).await?,
+                Ok(Command::Execute { id, cursor }) => {
+                    self.load_prepared(&mut request, id, cursor).await?
+                }
                 Ok(Command::Quit) => break,
-                Ok(Command::Control(command)) => Box::pin(self.control(command, &request)).await?,
+                Ok(Command::Control(command)) => Box::pin(self.control(command, &request))
+                    .await
+                    .map(|()| None)?,
                 // Nothing is forwarded whose reply the proxy could not follow.
-                Ok(Command::Unknown(code)) => Box::pin(self.local().refuse_command(code)).await?,
-                Err(malformed) => Box::pin(self.connections.refuse_malformed(malformed)).await?,
+                Ok(Command::Unknown(code)) => Box::pin(self.local().refuse_command(code))
+                    .await
+                    .map(|()| None)?,
+                Err(malformed) => Box::pin(self.connections.refuse_malformed(malformed))
+                    .await
+                    .map(|()| None)?,
+            };
+            if let Some(Loaded { shape, prepared }) = loaded {
+                let runner = QueryRunner {
+                    connections: &mut self.connections,
+                    state: &mut self.state,
+                    parser: &mut self.parser,
+                    limits: &self.settings.limits,
+                    statement_bytes: &self.shared.resources.statement_bytes,
+                };
+                match runner.run(&mut self.admission, &request, shape).await? {
+                    Outcome::Relayed => self.prepared.note_executed(prepared),
+                    Outcome::Refused(refusal) => {
+                        Box::pin(self.refuse(&request, prepared, &refusal)).await?
+                    }
+                }
             }
             // This only gives back: whatever the command added was counted before it ran.
             let _ = self.hold(0);
@@ -217,96 +246,104 @@ impl Session {
         Err(fault)
     }
 
-    async fn query(&mut self, request: &Request, sql: &[u8]) -> Result<(), Fault> {
-        let turn = self.shared.resources.parse_turns.take_for(sql).await;
+    /// `None` if the proxy has answered it.
+    async fn load_query(&mut self, request: &Request, sql: &[u8]) -> Result<Option<Loaded>, Fault> {
+        const LOADED: Option<Loaded> = Some(Loaded {
+            shape: PLAIN,
+            prepared: None,
+        });
         let sql = request.slice(sql);
         let (patterns, state) = (self.shared.admission.patterns(), &self.state);
         let statements = self.admission.statements();
+        if let Some(known) = QueryParser::recognize(&sql, &state.database, state.dialect) {
+            statements.push(known);
+            return Ok(LOADED);
+        }
+        let turn = self.shared.resources.parse_turns.take_for(&sql).await;
         let content = self
             .parser
             .parse(patterns, &sql, &state.database, state.dialect, statements)
             .await;
         drop(turn);
         let refusal = match content {
-            Content::Wlm => return Box::pin(self.local().run_wlm(sql, Encoding::Text)).await,
+            Content::Wlm => {
+                return Box::pin(self.local().run_wlm(sql, Encoding::Text))
+                    .await
+                    .map(|()| None);
+            }
             Content::TooMany => Refusal::TooManyStatements,
-            Content::Sql if sets_authorization(self.admission.statements()) => {
-                Refusal::SetAuthorization
+            Content::Sql if sets_authorization(statements) => Refusal::SetAuthorization,
+            Content::Sql if sets_priority(statements) => {
+                let statements = std::mem::take(statements);
+                return Box::pin(self.local().set_priority(statements))
+                    .await
+                    .map(|()| None);
             }
             Content::Sql => match self.hold_statements() {
-                Ok(()) => return self.run_statements(request, PLAIN, None).await,
+                Ok(()) => return Ok(LOADED),
                 Err(refusal) => refusal,
             },
         };
         self.admission.discard();
-        Box::pin(self.local().refuse_unjudged(&refusal)).await
+        Box::pin(self.local().refuse_unjudged(&refusal))
+            .await
+            .map(|()| None)
     }
 
     /// An id that the proxy does not know is refused, never forwarded: what the server would run
     /// under it has met no rule.
-    async fn execute(
+    async fn load_prepared(
         &mut self,
-        request: &Request,
+        request: &mut Request,
         id: StatementId,
         cursor: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<Loaded>, Fault> {
         let Some(statement) = self.prepared.get(id) else {
-            return Box::pin(self.local().refuse_unknown(id)).await;
+            return Box::pin(self.local().refuse_unknown(id))
+                .await
+                .map(|()| None);
         };
-        let amended = match statement.complete(request, self.connections.capabilities()) {
-            Ok(amended) => amended,
-            Err(refusal) => return Box::pin(self.refuse_execute(request, id, &refusal)).await,
-        };
-        let sql = match &mut statement.body {
-            Body::Sql(sql) | Body::Priority(sql) => sql,
+        if let Err(refusal) = statement.complete(request, self.connections.capabilities()) {
+            return Box::pin(self.refuse_execute(request, id, &refusal))
+                .await
+                .map(|()| None);
+        }
+        match &mut statement.body {
+            Body::Sql(sql) => {
+                if sql.is_stale() {
+                    Box::pin(self.parser.refresh(self.shared.admission.patterns(), sql)).await;
+                }
+                self.admission
+                    .statements()
+                    .extend_from_slice(sql.statements());
+                return Ok(Some(Loaded {
+                    shape: Shape::Results { cursor },
+                    prepared: Some(id),
+                }));
+            }
+            Body::Priority(sql) => {
+                let statements = sql.statements().to_vec();
+                Box::pin(self.local().set_priority(statements)).await?;
+            }
             Body::Wlm(text) => {
                 let text = text.clone();
-                return Box::pin(self.local().run_wlm(text, Encoding::Binary)).await;
+                Box::pin(self.local().run_wlm(text, Encoding::Binary)).await?;
             }
-        };
-        if sql.is_stale() {
-            Box::pin(self.parser.refresh(self.shared.admission.patterns(), sql)).await;
         }
-        self.admission
-            .statements()
-            .extend_from_slice(sql.statements());
-        let request = amended.as_ref().unwrap_or(request);
-        self.run_statements(request, Shape::Results { cursor }, Some(id))
-            .await
+        Ok(None)
     }
 
-    /// Runs the statements that admission has been given. `id` is that of a prepared one.
-    async fn run_statements(
+    /// For a query that admission has refused.
+    async fn refuse(
         &mut self,
         request: &Request,
-        shape: Shape,
-        id: Option<StatementId>,
+        prepared: Option<StatementId>,
+        refusal: &Refusal,
     ) -> Result<(), Fault> {
-        if sets_priority(self.admission.statements()) {
-            let statements = std::mem::take(self.admission.statements());
-            return Box::pin(self.local().set_priority(statements)).await;
+        if let Some(id) = prepared {
+            self.undo_refused_execute(request, id).await?;
         }
-        let runner = QueryRunner {
-            connections: &mut self.connections,
-            state: &mut self.state,
-            parser: &mut self.parser,
-            limits: &self.settings.limits,
-            statement_bytes: &self.shared.resources.statement_bytes,
-        };
-        match runner.run(&mut self.admission, request, shape).await? {
-            Outcome::Relayed => {
-                if let Some(statement) = id.and_then(|id| self.prepared.get(id)) {
-                    statement.note_executed();
-                }
-                Ok(())
-            }
-            Outcome::Refused(refusal) => {
-                if let Some(id) = id {
-                    Box::pin(self.undo_refused_execute(request, id)).await?;
-                }
-                Box::pin(self.local().refuse(&refusal)).await
-            }
-        }
+        self.local().refuse(refusal).await
     }
 
     /// These meet no rule and wait for no slot.

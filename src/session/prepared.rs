@@ -88,6 +88,14 @@ impl PreparedStatements {
         self.known.insert(id, statement);
     }
 
+    /// An execute has reached the server, if the query was one.
+    pub fn note_executed(&mut self, id: Option<StatementId>) {
+        if let Some(statement) = id.and_then(|id| self.get(id)) {
+            statement.has_long_data = false;
+            statement.unsent = None;
+        }
+    }
+
     pub fn remove(&mut self, id: StatementId) {
         let closed = self.known.remove(&self.resolve(id));
         self.weight -= closed.map_or(0, |statement| statement.weight);
@@ -95,38 +103,31 @@ impl PreparedStatements {
 }
 
 impl PreparedStatement {
-    /// The packet to forward in place of `execute`, if that will not do: without the types of a
-    /// refused execute the server would read the values by older ones, and store wrong values.
+    /// Gives `execute` the types of a refused one, if it has none. Without them the server would
+    /// read the values by older types, and store wrong values.
     pub fn complete(
         &self,
-        execute: &Request,
+        execute: &mut Request,
         capabilities: Capabilities,
-    ) -> Result<Option<Request>, Box<Refusal>> {
+    ) -> Result<(), Box<Refusal>> {
         if let Some(refusal) = &self.spoiled {
             return Err(refusal.clone());
         }
         let Some(unsent) = &self.unsent else {
-            return Ok(None);
+            return Ok(());
         };
         let amended = match (
             unsent,
             Execute::parse(execute.payload(), self.parameters, capabilities),
         ) {
-            (_, Ok(parsed)) if parsed.has_types() => return Ok(None),
+            (_, Ok(parsed)) if parsed.has_types() => return Ok(()),
             (UnsentTypes::Kept(types), Ok(parsed)) => {
                 execute.amended(parsed.length_with(types), |out| parsed.put_with(types, out))
             }
             _ => None,
         };
-        amended
-            .map(Some)
-            .ok_or_else(|| Box::new(Refusal::TypesLost))
-    }
-
-    /// An execute has reached the server.
-    pub fn note_executed(&mut self) {
-        self.has_long_data = false;
-        self.unsent = None;
+        *execute = amended.ok_or_else(|| Box::new(Refusal::TypesLost))?;
+        Ok(())
     }
 
     /// The types of a refused execute must reach the next one.

@@ -22,6 +22,7 @@ mod scan;
 mod shape;
 mod statement;
 mod tags;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -37,3 +38,4 @@ pub use scan::Batch;
 pub use shape::{Class, Kind, Locking, QueryType, Shape, TableName, is_valid_syntax};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
 pub use tags::tags;
+pub use template::Template;

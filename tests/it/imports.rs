@@ -7,7 +7,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// Folders whose circles have yet to be broken; `""` is `src/` itself.
-const STILL_CIRCULAR: &[&str] = &["config", "sql", "sql/scan", "wire", "workload"];
+const STILL_CIRCULAR: &[&str] = &[];
 
 /// A module or an item, as its names from the root of the crate.
 type Name = Vec<String>;

@@ -23,6 +23,8 @@ pub(super) struct Instance {
     pub cpu: Option<CpuAccount>,
     pub bucket: Option<TokenBucket>,
     pub adaptive_limit: Option<u32>,
+    /// Below this many running it surely has room; 0 if it has more than a fixed number of slots.
+    sure_slots: u32,
     pub counters: Counters,
     /// Once a client has given up while it was full.
     pub patience: Option<Box<Patience>>,
@@ -54,6 +56,7 @@ impl Instance {
             cpu: None,
             bucket: None,
             adaptive_limit: None,
+            sure_slots: u32::MAX,
             counters: Counters::default(),
             patience: None,
             waiters: Queue::default(),
@@ -78,6 +81,11 @@ impl Instance {
         self.adaptive_limit = settings
             .adaptive_concurrency
             .then(|| self.adaptive_limit.unwrap_or(1));
+        let is_plain = self.cpu.is_none()
+            && self.bucket.is_none()
+            && self.adaptive_limit.is_none()
+            && self.group.memory_limit.is_none();
+        self.sure_slots = if is_plain { self.slots() } else { 0 };
     }
 
     /// The concurrency limit before CPU use takes its toll.
@@ -134,7 +142,11 @@ impl Instance {
         })
     }
 
+    #[inline]
     pub fn blocker(&self, now: Instant) -> Option<Blocker> {
+        if self.running < self.sure_slots {
+            return None;
+        }
         self.limit_reached(now).map(|limit| Blocker {
             group: self.route.name().clone(),
             limit,

@@ -12,10 +12,16 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 impl<T> Scheduler<T> {
     /// The instance for `route`. If there is no room to make it, the nearest one above it.
+    #[inline]
     pub(super) fn instance(&mut self, route: &Route) -> Result<usize, usize> {
         if let Some(&index) = self.by_key.get(route.key()) {
             return Ok(index);
         }
+        self.new_instance(route)
+    }
+
+    #[inline(never)]
+    fn new_instance(&mut self, route: &Route) -> Result<usize, usize> {
         let parent = route
             .parent()
             .map_or(Ok(ROOT), |parent| self.instance(&parent))?;

@@ -249,7 +249,9 @@ impl<T> Scheduler<T> {
     fn run(&mut self, instance: usize, overdraft: Option<Overdraft>) -> Arrival {
         self.occupy(instance, None, 0, overdraft);
         self.count_start(instance, Duration::ZERO);
-        self.refresh(instance);
+        if self.has_timers() {
+            self.refresh(instance);
+        }
         Arrival::Run(self.issue(instance, StatementState::Running { memory: 0 }))
     }
 
@@ -267,7 +269,9 @@ impl<T> Scheduler<T> {
     pub fn leave(&mut self, now: Instant, ticket: Ticket, cpu: Duration, out: &mut Woken<T>) {
         self.advance(now, out);
         self.remove(ticket, cpu);
-        self.dispatch(out);
+        if self.has_waiters() {
+            self.dispatch(out);
+        }
     }
 
     fn remove(&mut self, ticket: Ticket, cpu: Duration) {
@@ -279,6 +283,7 @@ impl<T> Scheduler<T> {
         else {
             return;
         };
+        let was_running = matches!(state, StatementState::Running { .. });
         match *state {
             StatementState::Waiting(_) => self.dequeue(ticket.index),
             StatementState::Running { memory } => {
@@ -287,18 +292,27 @@ impl<T> Scheduler<T> {
             }
         }
         self.statements.remove(ticket.index);
+        // Only an instance without children can be spare.
+        if was_running && !self.has_timers() {
+            return self.list_if_spare(instance);
+        }
         self.refresh(instance);
     }
 
     /// Does what time has made due. Expiry comes first, so an expired waiter takes no slot.
+    #[inline]
     pub fn advance(&mut self, now: Instant, out: &mut Woken<T>) {
         self.now = self.now.max(now);
         if self
             .next_deadline()
-            .is_none_or(|deadline| deadline > self.now)
+            .is_some_and(|deadline| deadline <= self.now)
         {
-            return;
+            self.run_timers(out);
         }
+    }
+
+    #[inline(never)]
+    fn run_timers(&mut self, out: &mut Woken<T>) {
         while let Some(&(_, index)) = self.deadlines.first().filter(|(at, _)| *at <= self.now) {
             self.expire(index, out);
         }
@@ -314,7 +328,16 @@ impl<T> Scheduler<T> {
         self.instances[ROOT].queued > 0
     }
 
+    /// Without any, no instance stands in a queue or has an alarm, and a start changes none of that.
+    fn has_timers(&self) -> bool {
+        !(self.deadlines.is_empty() && self.alarms.is_empty())
+    }
+
+    #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
+        if !self.has_timers() {
+            return self.next_sweep;
+        }
         let first = |timers: &BTreeSet<(Instant, usize)>| timers.first().map(|(at, _)| *at);
         [first(&self.deadlines), first(&self.alarms), self.next_sweep]
             .into_iter()
@@ -347,6 +370,7 @@ impl<T> Scheduler<T> {
     }
 
     /// Visits an instance and those above it, stopping short of `until`.
+    #[inline(always)]
     fn climb(
         &mut self,
         instance: usize,

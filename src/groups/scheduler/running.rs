@@ -73,6 +73,7 @@ impl<T> Scheduler<T> {
         to
     }
 
+    #[inline]
     pub(super) fn occupy(
         &mut self,
         instance: usize,
@@ -93,6 +94,7 @@ impl<T> Scheduler<T> {
         });
     }
 
+    #[inline]
     pub(super) fn vacate(&mut self, instance: usize, until: Option<usize>, memory: u64) {
         self.climb(instance, until, |instance| {
             instance.running -= 1;
@@ -100,6 +102,7 @@ impl<T> Scheduler<T> {
         });
     }
 
+    #[inline]
     pub(super) fn count_start(&mut self, instance: usize, waited: Duration) {
         let (now, paused) = (self.now, self.paused);
         self.climb(instance, None, |instance| {
@@ -113,6 +116,7 @@ impl<T> Scheduler<T> {
         });
     }
 
+    #[inline]
     pub(super) fn charge(&mut self, instance: usize, cpu: Duration) {
         let now = self.now;
         self.climb(instance, None, |instance| {

@@ -110,6 +110,11 @@ impl<'a> Lexer<'a> {
         self.at
     }
 
+    /// `at` must be where a token can start.
+    pub fn skip_to(&mut self, at: usize) {
+        self.at = at;
+    }
+
     /// Makes the text end there.
     pub fn stop_at(&mut self, end: usize) {
         self.text = self.text.get(..end).unwrap_or(self.text);

@@ -42,7 +42,27 @@ impl<'a> Iterator for Words<'a> {
     type Item = &'a str;
 
     fn next(&mut self) -> Option<&'a str> {
-        self.pattern.get(self.lexer.next()?.range())
+        // A new pattern is read many times over, and most of it needs no lexer.
+        let bytes = self.pattern.as_bytes();
+        let end = self.lexer.position();
+        let start = end + usize::from(*bytes.get(end)? == b' ');
+        let rest = &bytes[start..];
+        let plain = match rest.first()? {
+            b'(' | b')' | b',' | b'?' | b'=' => Some(1),
+            b'A'..=b'Z' | b'a'..=b'z' => match rest
+                .iter()
+                .position(|&byte| !is_ascii_word_byte(byte))
+            {
+                Some(length) => matches!(rest[length], b' ' | b'(' | b')' | b',').then_some(length),
+                None => Some(rest.len()),
+            },
+            _ => None,
+        };
+        let Some(length) = plain else {
+            return self.pattern.get(self.lexer.next()?.range());
+        };
+        self.lexer.skip_to(start + length);
+        self.pattern.get(start..start + length)
     }
 }
 

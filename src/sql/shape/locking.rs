@@ -31,13 +31,10 @@ impl Locking {
         let words = Words::new(pattern);
         let target = || tables::first(pattern).map(Box::new);
         let calls = |names: &[&str]| {
-            words
-                .clone()
-                .in_context()
-                .any(|[_, word, next]| next == "(" && names.contains(&word))
+            let is_call = |[_, word, next]: [&str; 3]| next == "(" && names.contains(&word);
+            pattern.contains("_LOCK") && words.clone().in_context().any(is_call)
         };
-        let head = words.peek::<4>().map(str::to_ascii_uppercase);
-        match head.each_ref().map(String::as_str) {
+        match words.peek() {
             ["BACKUP", "STAGE", "END", _]
             | ["BACKUP", "UNLOCK", ..]
             | ["UNLOCK", "INSTANCE", ..] => Self::EndBackup,

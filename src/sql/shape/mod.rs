@@ -63,7 +63,8 @@ impl Shape {
         if matches!(
             kind,
             Kind::Select | Kind::Insert | Kind::Update | Kind::Delete
-        ) {
+        ) && !(tables.len() == 1 && tables::has_one_place(words.clone()))
+        {
             tables.extend(parse(&pattern).into_iter().filter(|it| !ctes.contains(it)));
         }
 

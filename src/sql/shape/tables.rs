@@ -34,6 +34,32 @@ pub fn of(pattern: &str) -> (BTreeSet<TableName>, BTreeSet<TableName>) {
     (tables, ctes)
 }
 
+/// Whether a query has only one place where a table can stand, so that the parser can find no other:
+/// no subquery, no join, and a plain `FROM t` if any.
+pub fn has_one_place(words: Words) -> bool {
+    let mut rest = words.clone().skip(1);
+    let is_flat = !rest.any(|word| {
+        matches!(
+            word,
+            "SELECT"
+                | "TABLE"
+                | "WITH"
+                | "JOIN"
+                | "STRAIGHT_JOIN"
+                | "USING"
+                | "UPDATE"
+                | "DELETE"
+                | ";"
+        )
+    });
+    let mut from = words.clone().skip_while(|word| *word != "FROM").skip(2);
+    let clause = from.find(|word| *word != "AS" && *word != "." && !is_name(word));
+    is_flat
+        && matches!(words.peek(), ["SELECT" | "DELETE" | "INSERT" | "REPLACE"])
+        && matches!(clause, None | Some("WHERE" | "ORDER" | "GROUP" | "LIMIT"))
+        && !from.any(|word| word == "FROM")
+}
+
 /// The first that the pattern names, which is the one that a plain write writes.
 pub fn first(pattern: &str) -> Option<TableName> {
     let found = Finder::run(pattern);

@@ -1,0 +1,82 @@
+//! The templates of the queries that one worker has lately seen, each with its pattern.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::statement::{ParsedStatement, Source};
+use crate::sql::{Batch, Effect, Priority, Template};
+use crate::workload::Pattern;
+
+const SETS: usize = 256;
+const WAYS: usize = 4;
+/// With this the cache takes at most a few megabytes.
+const LONGEST_TEXT: usize = 4096;
+/// To make a template is to lex the text again. So that texts which never repeat pay little for
+/// that, and push little out, only one miss in this many makes one.
+const MISSES_PER_TEMPLATE: u32 = 16;
+
+thread_local! {
+    static SETS_OF_WORKER: RefCell<Vec<Vec<Entry>>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Entry {
+    key: u64,
+    template: Template,
+    pattern: Arc<Pattern>,
+    hint: Option<Priority>,
+}
+
+pub(super) fn find(source: Source) -> Option<ParsedStatement> {
+    let Source {
+        sql,
+        database,
+        dialect,
+    } = source;
+    let key = (sql.len() <= LONGEST_TEXT).then(|| Template::key(sql))?;
+    SETS_OF_WORKER.with_borrow(|sets| {
+        let set = sets.get(key as usize % SETS)?;
+        set.iter()
+            .filter(|it| it.key == key && !it.pattern.is_retired())
+            .find_map(|entry| {
+                let span = entry
+                    .template
+                    .matches(sql, dialect)
+                    .filter(|_| entry.pattern.database() == database)?;
+                Some(ParsedStatement {
+                    pattern: Arc::clone(&entry.pattern),
+                    sql: sql.slice(span),
+                    dialect,
+                    hint: entry.hint,
+                    effect: Effect::None,
+                    ordinal: 0,
+                })
+            })
+    })
+}
+
+/// `batch` is the scan of `source`, and `parsed` its one statement.
+pub(super) fn note_miss(source: Source, batch: &Batch, parsed: &ParsedStatement) {
+    let sql = source.sql;
+    if sql.len() > LONGEST_TEXT
+        || fastrand::u32(..MISSES_PER_TEMPLATE) > 0
+        || parsed.pattern.count() == 0
+    {
+        return;
+    }
+    let Some(template) = Template::new(sql, source.dialect, batch.statements()) else {
+        return;
+    };
+    let entry = Entry {
+        key: Template::key(sql),
+        template,
+        pattern: Arc::clone(&parsed.pattern),
+        hint: parsed.hint,
+    };
+    SETS_OF_WORKER.with_borrow_mut(|sets| {
+        sets.resize_with(SETS, Vec::new);
+        let set = &mut sets[entry.key as usize % SETS];
+        set.retain(|it| !it.pattern.is_retired());
+        set.truncate(WAYS - 1);
+        set.insert(0, entry);
+    });
+}
