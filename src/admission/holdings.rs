@@ -140,7 +140,8 @@ impl Holdings {
                 }
             }
             Locking::GetLock { is_result: true } if outcome != StatementOutcome::Succeeded => {}
-            Locking::GetLock { .. } => self.held |= Held::NAMED,
+            Locking::GetLock { .. } if succeeded => self.held |= Held::NAMED,
+            Locking::GetLock { .. } => self.held |= Held::PERHAPS_NAMED,
             _ if !succeeded => {}
             Locking::ReleaseLock => self.held = (self.held - Held::NAMED) | Held::PERHAPS_NAMED,
             Locking::Backup => self.held |= Held::BACKUP,

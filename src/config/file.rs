@@ -10,7 +10,25 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::{ClientTls, Error, Limits, LogFormat, Secret, units};
+use super::{Error, Limits, Secret, units};
+
+/// TLS between clients and the proxy. `cert` and `key` are both given, or neither.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTls {
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// Refuse clients that do not encrypt.
+    pub require: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -16,9 +16,10 @@ use std::io;
 use std::path::PathBuf;
 
 pub use backend::{BackendUrl, CancelStatement, Endpoint, Secret, SslMode};
+pub use file::{ClientTls, LogFormat};
 pub use flags::Flags;
 pub use limits::Limits;
-pub use settings::{ClientTls, LogFormat, Settings};
+pub use settings::Settings;
 
 /// Why there are no settings. No message quotes the backend URL, which holds a password.
 #[derive(Debug, thiserror::Error)]

@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
-use serde::Deserialize;
 use tracing::Level;
 
-use super::file::{File, read_text};
+use super::file::{ClientTls, File, LogFormat, read_text};
 use super::{BackendUrl, Error, Limits, Secret};
 
 /// Each field is described in docs/configuration.md.
@@ -40,24 +39,6 @@ pub struct Settings {
     /// A user's name to the groups that it is in.
     pub user_groups: BTreeMap<String, Vec<String>>,
     pub limits: Limits,
-}
-
-/// TLS between clients and the proxy. `cert` and `key` are both given, or neither.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClientTls {
-    pub cert: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    /// Refuse clients that do not encrypt.
-    pub require: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
 }
 
 impl Settings {

@@ -9,11 +9,12 @@ use std::task::Poll;
 use bytes::Bytes;
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
+use tracing::Span;
 
 use super::budget::{SMALL, Share};
 use super::connections::Connections;
 use super::local::{LocalReplies, sets_authorization, sets_priority};
-use super::login::{self, LoggedIn};
+use super::login::{self, Applicant, LoggedIn};
 use super::prepared::{Body, PreparedStatements};
 use super::query::{Outcome, QueryRunner};
 use super::relay::{Relay, cancel_lost, forward};
@@ -56,33 +57,36 @@ struct Loaded {
 /// each idle session.
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
     shared.telemetry.session_opened();
-    let (span, ended) = match Box::pin(Session::open(&shared, socket, peer)).await {
-        Ok(Some(mut session)) => {
-            let ended = session.run_until_cut_off().await;
-            let client = &session.state.client;
-            let id = session.connections.server.thread().id;
-            (
-                ended
-                    .is_err()
-                    .then(|| session_span(id, &client.user, client.address)),
-                ended,
-            )
-        }
-        Ok(None) => (None, Ok(())),
-        Err(fault) => (
-            Some(tracing::error_span!("login", address = %peer.ip())),
-            Err(fault),
-        ),
+    let mut applicant = Applicant {
+        id: 0,
+        user: String::new(),
+        address: peer.ip(),
     };
-    let _session = span.map(tracing::Span::entered);
-    match &ended {
-        Ok(()) => {}
-        Err(fault) if fault.party == Party::Client => tracing::debug!(%fault, "session ended"),
-        Err(fault) => tracing::info!(%fault, "session ended"),
-    }
+    let fault = match Box::pin(Session::open(&shared, socket, peer, &mut applicant)).await {
+        Ok(Some(mut session)) => session.run_until_cut_off().await.err().inspect(|fault| {
+            let client = &session.state.client;
+            log_end(
+                session_span(applicant.id, &client.user, client.address),
+                fault,
+            );
+        }),
+        opened => opened.err().inspect(|fault| {
+            log_end(
+                session_span(applicant.id, &applicant.user, applicant.address),
+                fault,
+            );
+        }),
+    };
     shared
         .telemetry
-        .session_closed(ended.err().map(|fault| fault.party));
+        .session_closed(fault.map(|fault| fault.party));
+}
+
+fn log_end(session: Span, fault: &Fault) {
+    session.in_scope(|| match fault.party {
+        Party::Client => tracing::debug!(%fault, "session ended"),
+        Party::Server | Party::Proxy => tracing::info!(%fault, "session ended"),
+    });
 }
 
 impl Session {
@@ -91,13 +95,14 @@ impl Session {
         shared: &Arc<Shared>,
         socket: TcpStream,
         peer: SocketAddr,
+        applicant: &mut Applicant,
     ) -> Result<Option<Box<Self>>, Fault> {
         let Some(LoggedIn {
             settings,
             connections,
             state,
             place,
-        }) = login::open(shared, socket, peer).await?
+        }) = login::open(shared, socket, peer, applicant).await?
         else {
             return Ok(None);
         };

@@ -3,15 +3,7 @@
 use mysql_common::constants::ColumnType;
 
 use super::parameters::BULK_EXECUTE;
-use super::{Capabilities, Cursor, Malformed, Shape};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct StatementId(pub u32);
-
-impl StatementId {
-    /// To MariaDB, the statement that was prepared last.
-    pub const LAST: Self = Self(u32::MAX);
-}
+use super::{Capabilities, Cursor, Malformed, Shape, StatementId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command<'a> {

@@ -11,16 +11,18 @@ mod login;
 mod outcome;
 mod parameters;
 mod reply;
+mod statement_id;
 pub mod table;
 
 pub use capabilities::{Capabilities, Status};
-pub use command::{Command, ControlCommand, StatementId};
+pub use command::{Command, ControlCommand};
 pub use cursor::{Cursor, Malformed};
 pub use greeting::Greeting;
 pub use login::{AuthStep, Login, Plugin};
 pub use outcome::{ServerError, ok_status, set_more_results};
 pub use parameters::{Execute, Types};
 pub use reply::{Ending, Finished, Reply, Shape, Step};
+pub use statement_id::StatementId;
 
 #[cfg(test)]
 mod tests;

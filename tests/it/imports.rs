@@ -6,9 +6,6 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// Folders whose circles have yet to be broken; `""` is `src/` itself.
-const STILL_CIRCULAR: &[&str] = &[];
-
 /// A module or an item, as its names from the root of the crate.
 type Name = Vec<String>;
 
@@ -197,8 +194,7 @@ fn circle(mut graph: Graph) -> Option<String> {
 fn imports_form_no_circle() {
     let mut source = Crate::default();
     source.read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[]);
-    let mut circles = source.circles();
-    circles.retain(|folder, _| !STILL_CIRCULAR.contains(&folder.as_str()));
+    let circles = source.circles();
     assert!(circles.is_empty(), "circles under src/: {circles:#?}");
 }
 

@@ -7,7 +7,7 @@ mod expired;
 mod host;
 mod identity;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ use super::state::{Origin, SessionState};
 use crate::backend::{Authentication, Dialled};
 use crate::config::{Limits, Settings};
 use crate::net::{Fault, PacketStream, Party, Stream};
+use crate::notation::excerpt;
 use crate::wire::answer::Answer;
 use crate::wire::{Capabilities, Login};
 use crate::workload::Client;
@@ -35,6 +36,15 @@ use crate::workload::Client;
 /// The server's `connect_timeout` has the same default as our time to log in. Ours must run out
 /// first, so that the handshake can still be ended cleanly.
 const HEAD_START: Duration = Duration::from_millis(250);
+
+/// As much as is known of a client, for the log.
+pub struct Applicant {
+    /// 0 until the server has greeted.
+    pub id: u32,
+    /// As typed.
+    pub user: String,
+    pub address: IpAddr,
+}
 
 pub struct LoggedIn {
     pub settings: Arc<Settings>,
@@ -49,6 +59,7 @@ pub async fn open(
     shared: &Arc<Shared>,
     socket: TcpStream,
     peer: SocketAddr,
+    applicant: &mut Applicant,
 ) -> Result<Option<LoggedIn>, Fault> {
     let current = shared.current.load_full();
     let settings = &current.settings;
@@ -94,6 +105,7 @@ pub async fn open(
     };
 
     let address = peer.ip().to_canonical();
+    (applicant.id, applicant.address) = (server.thread().id, address);
     let origin = Origin {
         address,
         is_this_host,
@@ -116,6 +128,7 @@ pub async fn open(
         let greeted = timeout_at(deadline, exchange.greet(&greeting, &current)).await;
         let (response, offered) = exchange.in_time(greeted)?;
         let login = Login::parse(&response, offered).map_err(Party::Client.blame())?;
+        applicant.user = excerpt(&String::from_utf8_lossy(login.user));
         let verdict = timeout_at(deadline, exchange.log_in(&greeting, &login)).await;
         let verdict = exchange.in_time(verdict)?;
         let mut identification = Identification {

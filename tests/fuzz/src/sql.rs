@@ -1,8 +1,9 @@
 //! The SQL lexer and shapes: nothing in a literal or a comment shows in a pattern or hides a
 //! statement, and no statement is changed by the next one.
 
+use wlm_proxy::sql::names::is_doubtful;
 use wlm_proxy::sql::{
-    Batch, Class, Dialect, Effect, Kind, PatternHash, Shape, mask_passwords, tags,
+    Batch, Class, Dialect, Effect, Kind, PatternHash, Shape, Template, mask_passwords, tags,
 };
 
 const VERSIONS: [&[u8]; 2] = [b"8.4.3", b"5.5.5-10.11.6-MariaDB"];
@@ -38,6 +39,7 @@ pub fn check(input: &[u8]) {
         }
         check_shape(&Shape::of(pattern));
     }
+    matches_only_its_like(&batch, sql, dialect);
     mask_passwords(sql, dialect);
     tags(sql, dialect).for_each(drop);
 
@@ -62,6 +64,28 @@ fn patterns(batch: &Batch) -> Vec<(String, Effect)> {
     let text = |statement| String::from_utf8_lossy(batch.pattern(statement)).into_owned();
     let statements = batch.statements().iter();
     statements.map(|it| (text(it), it.effect.clone())).collect()
+}
+
+/// Tries the text's template on the same text with longer and other values.
+fn matches_only_its_like(batch: &Batch, sql: &[u8], dialect: Dialect) {
+    let Some(template) = Template::new(sql, dialect, batch.statements()) else {
+        return;
+    };
+    assert_eq!(
+        template.matches(sql, dialect).as_ref(),
+        Some(&batch.statements()[0].span)
+    );
+    for (from, to) in [
+        (b'1', &b"12345"[..]),
+        (b'0', b"0.5e1"),
+        (b'a', b"\\"),
+        (b'b', b"';'"),
+    ] {
+        let other = Vec::from_iter(sql.split(|byte| *byte == from)).join(to);
+        if template.matches(&other, dialect).is_some() {
+            assert_eq!(patterns(&scan(&other, dialect)), patterns(batch));
+        }
+    }
 }
 
 fn check_shape(shape: &Shape) {
@@ -89,7 +113,10 @@ fn first_statement_stands_alone(batch: &Batch, sql: &[u8], dialect: Dialect) {
     let alone = scan(&sql[..sql.len() - rest.len()], dialect);
     // Where other readings are added, all patterns lose their names.
     let mut both = alone.statements().iter().chain(batch.statements());
-    if !both.any(|statement| statement.extra) {
+    // The server is asked about a doubtful name after the packet, so within one it is guessed.
+    let is_guessed = matches!(&first.effect, Effect::Use(_) | Effect::DropDatabase(_))
+        && is_doubtful(&String::from_utf8_lossy(&sql[first.span.clone()]));
+    if !is_guessed && !both.any(|statement| statement.extra) {
         assert_eq!(patterns(&alone).first(), patterns(batch).first());
     }
 }

@@ -26,7 +26,8 @@ async fn what_locks_nothing_shared_makes_no_holder(db: Db) {
         "INSERT INTO missing VALUES (1)",
         "CREATE TEMPORARY TABLE `#Tableau_1` (a INT); INSERT INTO `#Tableau_1` VALUES (1); DROP TABLE `#Tableau_1`",
         "CREATE TEMPORARY TABLE scratch SELECT * FROM t; UPDATE scratch SET a = 1; DELETE FROM scratch",
-        "DO GET_LOCK(CONNECTION_ID(), 0); DO RELEASE_LOCK(CONNECTION_ID())",
+        "DO GET_LOCK(USER(), 0); DO RELEASE_LOCK(USER())",
+        "SELECT GET_LOCK(REPEAT('x', 300), 0)",
         &taken,
     ] {
         limit(&proxy, "hard_concurrency_limit=1 max_queued=0").await;
