@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::cancel_report::Mark;
+use super::last_statement::is_blank;
 use super::query::Query;
 use super::refusal::Refusal;
 use crate::groups::Route;
@@ -96,6 +97,11 @@ impl Journal {
         self.stopped(EventKind::Cancelled, refusal, about);
     }
 
+    /// For an idle session, once it has left the server.
+    pub fn closed(&self, refusal: &Refusal, about: About) {
+        self.stopped(EventKind::Closed, refusal, about);
+    }
+
     fn stopped(&self, kind: EventKind, refusal: &Refusal, about: About) {
         let group = about.route.map_or("", |route| route.declared());
         self.telemetry.refused(refusal.label(), group);
@@ -109,7 +115,7 @@ impl Journal {
             user: Some(about.client.user.clone()),
             rule: rule.map(String::from),
             group: about.route.map(|route| route.name().to_string()),
-            pattern_hash: Some(about.pattern.hash().0),
+            pattern_hash: (!is_blank(about.pattern)).then(|| about.pattern.hash().0),
             ..Event::new(kind, detail)
         });
     }

@@ -32,18 +32,22 @@ impl Meter {
     /// Without a sample the query is taken to go on as it was.
     pub fn observe(&mut self, started: Instant, now: Instant, sample: Option<&Sample>) {
         let executed = now - started;
+        // A rule can act on this figure, so it is never carried on without a sample.
+        let waits = sample.is_some_and(|it| it.activity == Activity::LockWait);
+        self.lock_wait_from = waits.then(|| self.lock_wait_from.unwrap_or(executed));
         if let Some(sample) = sample {
             self.activity = Some(sample.activity);
             self.memory = sample.memory;
             self.peak_memory = self.peak_memory.max(sample.memory);
-            let waits = sample.activity == Activity::LockWait;
-            self.lock_wait_from = waits.then(|| self.lock_wait_from.unwrap_or(executed));
         }
         self.count(executed);
     }
 
-    /// Of its present wait for a lock, up to the last sample.
+    /// Of its present wait for a lock, up to the last sample; zero if it has none.
     pub fn lock_wait(&self) -> Option<Duration> {
+        if self.activity? != Activity::LockWait {
+            return Some(Duration::ZERO);
+        }
         self.lock_wait_from
             .map(|from| self.counted.saturating_sub(from))
     }

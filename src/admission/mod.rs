@@ -16,10 +16,12 @@
 //! | `holdings`, `wait_graph` | The locks that a session may hold, and those that the server shows |
 //! | `lock_monitor`, `awaited` | Starting the waiters that others wait for |
 //! | `demoter`, `demotion` | Long reads to their `server_resource_group`, and back |
+//! | `last_statement`, `session_facts` | What rules know of a session as a whole |
+//! | `idle_monitor` | Rules on idle sessions |
 //! | `liveness` | Closing sessions when the server answers nobody |
 //! | `protection`, `lanes` | Long statements to their lane, and adaptive limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
-//! | `view`, `explain` | What operators see |
+//! | `view`, `session_view`, `explain` | What operators see |
 //! | `service` | [`Admission`], which holds these together |
 //!
 //! A session's lock is taken before the scheduler's, and never together with another session's.
@@ -32,9 +34,11 @@ mod demoter;
 mod demotion;
 mod explain;
 mod holdings;
+mod idle_monitor;
 mod journal;
 mod judge;
 mod lanes;
+mod last_statement;
 mod lifecycle;
 mod liveness;
 mod lock_monitor;
@@ -50,6 +54,8 @@ mod registry;
 mod sampler;
 mod service;
 mod session;
+mod session_facts;
+mod session_view;
 mod statement;
 mod template_cache;
 mod view;
@@ -64,6 +70,8 @@ pub use parser::{Content, PreparedSql, QueryParser};
 pub use refusal::Refusal;
 pub use service::{Admission, Load};
 pub use session::{AdmitRequest, Aftermath, Permit, ReplyEnd, SessionHandle};
+pub use session_facts::IdleSession;
+pub use session_view::{SessionActivity, SessionView};
 pub use statement::{MAX_NAME, ParsedStatement, effort, weight};
 pub use view::LiveQuery;
 pub use wait_graph::{Blocking, WaitGraph};

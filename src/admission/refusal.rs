@@ -8,13 +8,15 @@ use opensrv_mysql::ErrorKind;
 use super::statement::MAX_EXECUTED_BYTES;
 use crate::groups::Why;
 use crate::notation::show_duration;
-use crate::rules::{self, Ruling};
+use crate::rules::{self, Rule, Ruling};
 use crate::sql::Batch;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
     Rule(rules::Refusal),
+    #[error("closed by rule '{}' while idle", .0.name)]
+    IdleSession(Arc<Rule>),
     #[error("{0}")]
     Queue(Why),
     #[error("no selector matches this statement; `wlm list_selector` shows them")]
@@ -54,6 +56,8 @@ impl Refusal {
         match self {
             Self::Rule(refusal) if refusal.is_block() => (ER_USER_LIMIT_REACHED, "rule_block"),
             Self::Rule(_) => (ER_QUERY_INTERRUPTED, "rule_kill"),
+            // Its SQLSTATE tells a pool that the connection is lost.
+            Self::IdleSession(_) => (ER_ABORTING_CONNECTION, "rule_close"),
             Self::Queue(Why::QueueFull { .. }) => (ER_USER_LIMIT_REACHED, "queue_full"),
             Self::Queue(Why::Timeout { .. }) => (ER_USER_LIMIT_REACHED, "queue_timeout"),
             Self::Queue(Why::TooManyInstances { .. }) => (ER_USER_LIMIT_REACHED, "group_instances"),
@@ -90,6 +94,7 @@ impl Refusal {
     pub(super) fn rule(&self) -> Option<&str> {
         match self {
             Self::Rule(refusal) => Some(&refusal.rule.name),
+            Self::IdleSession(rule) => Some(&rule.name),
             Self::QueryTimeout(limit) => Some(&limit.rule.name),
             _ => None,
         }

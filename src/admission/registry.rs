@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::demotion::Demotion;
 use super::holdings::{Held, Touched};
+use super::last_statement::LastStatement;
 use super::lifecycle::{Lifecycle, Serial};
 use super::meter::Meter;
 use super::query::{EffectiveLimits, Query};
@@ -55,6 +56,9 @@ pub(super) struct SessionStatus {
     /// As its last query left them.
     pub held: Held,
     pub transaction_since: Option<Instant>,
+    pub last: Option<LastStatement>,
+    /// `None` if it has none.
+    pub database: Option<Arc<str>>,
     /// As when it last queued.
     pub touched: Touched,
     /// Somebody waits for it, so until then its queries start at once.
@@ -85,6 +89,8 @@ impl Registry {
                 held_route: None,
                 held: Held::empty(),
                 transaction_since: None,
+                last: None,
+                database: None,
                 touched: Touched::default(),
                 awaited_until: None,
                 in_read_only_transaction: false,
@@ -177,6 +183,8 @@ impl SessionEntry {
             peak_memory: status.meter.peak_memory,
             rows: running(&self.rows),
             bytes: running(&self.bytes),
+            lock_wait: status.meter.lock_wait(),
+            session: Default::default(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Holds admission's parts together, runs its drivers, and answers operators.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use super::canceller::Canceller;
 use super::demoter::Demoter;
 use super::explain::Explanation;
+use super::idle_monitor::IdleMonitor;
 use super::journal::Journal;
 use super::lanes::LaneKeeper;
 use super::liveness::Liveness;
@@ -20,6 +21,8 @@ use super::queues::Queues;
 use super::refusal::Refusal;
 use super::registry::Registry;
 use super::sampler::Sampler;
+use super::session_facts::{IdleSession, Observer};
+use super::session_view::SessionView;
 use super::statement::Source;
 use super::view::LiveQuery;
 use super::wait_graph::WaitGraph;
@@ -32,6 +35,9 @@ use crate::sql::Dialect;
 use crate::telemetry::Telemetry;
 use crate::workload::{Client, Patterns};
 
+/// How long an operator is kept waiting for a reading of the server's lock waits.
+const READING_WAIT: Duration = Duration::from_millis(700);
+
 pub struct Admission {
     pub(super) policy: ArcSwap<Policy>,
     pub(super) registry: Registry,
@@ -40,7 +46,7 @@ pub struct Admission {
     pub(super) canceller: Canceller,
     pub(super) protection: Protection,
     pub(super) liveness: Liveness,
-    wait_graph: ArcSwapOption<WaitGraph>,
+    wait_graph: Arc<ArcSwapOption<WaitGraph>>,
 }
 
 pub struct Load {
@@ -68,7 +74,7 @@ impl Admission {
             journal,
             protection: Protection::new(Instant::now()),
             liveness: Liveness::new(limits.server_silence),
-            wait_graph: ArcSwapOption::empty(),
+            wait_graph: Arc::default(),
         })
     }
 
@@ -79,6 +85,13 @@ impl Admission {
             queues: Arc::clone(&self.queues),
             journal: Arc::clone(&self.journal),
             canceller: self.canceller.clone(),
+            graph: Arc::clone(&self.wait_graph),
+        };
+        let idle_monitor = IdleMonitor {
+            registry,
+            backend,
+            journal: &self.journal,
+            graph: &self.wait_graph,
         };
         let sampler = Sampler {
             registry,
@@ -107,6 +120,7 @@ impl Admission {
             lock_monitor.run(),
             queues.keep_time(),
             watchdog.run(registry, &self.policy),
+            idle_monitor.run(&self.policy),
             sampler.run(),
             lane_keeper.run(&self.policy),
             self.liveness.run(backend, registry),
@@ -154,9 +168,43 @@ impl Admission {
         }
     }
 
-    /// At the last reading; `None` while the server's lock waits cannot be seen.
+    /// At the last reading; `None` while the server's lock waits cannot be seen, and while no
+    /// session is logged in, when they are not read.
     pub fn wait_graph(&self) -> Option<Arc<WaitGraph>> {
-        self.wait_graph.load_full()
+        self.wait_graph.load_full().filter(|it| it.is_recent())
+    }
+
+    /// Asks the server, and makes do with the last reading if it is slow to answer.
+    pub async fn read_wait_graph(&self) -> Option<Arc<WaitGraph>> {
+        match tokio::time::timeout(READING_WAIT, self.canceller.backend.lock_waits()).await {
+            Ok(waits) => waits.ok().map(|waits| Arc::new(WaitGraph::new(waits))),
+            Err(_) => self.wait_graph(),
+        }
+    }
+
+    /// Every session, and those outside the proxy that wait or block. Root blockers come first.
+    pub fn list_sessions(&self, graph: Option<Arc<WaitGraph>>) -> Vec<SessionView> {
+        SessionView::list(&self.registry.filter(|_| true), &self.observer(graph))
+    }
+
+    /// Those that hold others up and wait for nothing themselves, the worst first.
+    pub fn root_blockers(&self, graph: Arc<WaitGraph>) -> Vec<SessionView> {
+        let entries = (self.registry).filter(|it| graph.blocking(it.thread.id).is_some());
+        let mut sessions = SessionView::list(&entries, &self.observer(Some(graph)));
+        sessions.retain(SessionView::is_root_blocker);
+        sessions
+    }
+
+    /// As rules would see them.
+    pub fn idle_sessions(&self, graph: Option<Arc<WaitGraph>>) -> Vec<IdleSession> {
+        let (observer, entries) = (self.observer(graph), self.registry.filter(|_| true));
+        let idle = entries.iter();
+        idle.filter_map(|entry| observer.idle_session(entry, self.patterns()))
+            .collect()
+    }
+
+    fn observer(&self, graph: Option<Arc<WaitGraph>>) -> Observer<'_> {
+        Observer::new(&self.canceller.backend, graph)
     }
 
     /// Those that have logged in.
@@ -165,11 +213,12 @@ impl Admission {
     }
 
     /// By connection id.
-    pub fn live(&self) -> Vec<LiveQuery> {
+    pub fn live(&self, graph: Option<Arc<WaitGraph>>) -> Vec<LiveQuery> {
+        let observer = self.observer(graph);
         let busy = self.registry.busy();
         let mut live: Vec<_> = busy
             .iter()
-            .filter_map(|it| LiveQuery::of(it, &self.queues))
+            .filter_map(|it| LiveQuery::of(it, &self.queues, &observer))
             .collect();
         live.sort_unstable_by_key(|query| query.connection_id);
         live
@@ -225,7 +274,7 @@ impl Admission {
                     .await
                 {
                     while entry.status.lock().lifecycle.started().is_some() {
-                        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                        tokio::time::sleep(Duration::from_millis(10)).await;
                     }
                 }
             });

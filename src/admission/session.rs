@@ -16,6 +16,7 @@ use super::cancel_report::{CancelReport, Mark};
 use super::holdings::{Held, Holdings};
 use super::journal::{About, Execution};
 use super::judge::Judge;
+use super::last_statement::{LastStatement, blank_pattern};
 use super::lifecycle::{Arrival, Clearance, Directive, Serial};
 use super::protection::Streak;
 use super::query::{EffectiveLimits, Query};
@@ -47,6 +48,7 @@ pub struct SessionHandle {
     /// Spare most queries a look at the lifecycle.
     may_hold_slot: bool,
     may_lack_clearance: bool,
+    is_in_command: bool,
 }
 
 /// The state of the session that sends a query.
@@ -115,15 +117,61 @@ impl SessionHandle {
             published: Aftermath::default(),
             may_hold_slot: false,
             may_lack_clearance: false,
+            is_in_command: false,
         }
     }
 
     /// The server has dropped the session's transaction and locks, and may have changed its user.
     pub fn reset(&mut self, client: &Arc<Client>) {
         self.client = Arc::clone(client);
-        self.entry.status.lock().client = Arc::clone(client);
+        let mut status = self.entry.status.lock();
+        status.client = Arc::clone(client);
+        status.last = None;
+        drop(status);
         self.release_held(Instant::now());
         self.publish(Aftermath::default());
+    }
+
+    pub fn set_database(&self, name: &str) {
+        self.entry.status.lock().database = (!name.is_empty()).then(|| name.into());
+    }
+
+    /// For what is neither a query nor a ping. The session is not idle until [`Self::end_command`].
+    pub fn begin_command(&mut self) {
+        self.is_in_command = true;
+        self.entry.status.lock().lifecycle.begin_command();
+    }
+
+    pub fn end_command(&mut self) {
+        if std::mem::take(&mut self.is_in_command) {
+            let now = Instant::now();
+            self.entry.status.lock().lifecycle.end_command(now);
+        }
+    }
+
+    /// Why a rule wants this idle session closed, if one does. The session is woken when one does.
+    pub fn order_to_close(&self) -> Option<Box<Refusal>> {
+        if !self.entry.take_news() {
+            return None;
+        }
+        let status = self.entry.status.lock();
+        status.lifecycle.closing().cloned().map(Box::new)
+    }
+
+    /// Once the session has obeyed [`Self::order_to_close`].
+    pub fn note_closed(&self, reason: &Refusal) {
+        let last = self.entry.status.lock().last.clone();
+        let pattern = match &last {
+            Some(last) => Arc::clone(&last.pattern),
+            None => blank_pattern(self.admission.patterns(), ""),
+        };
+        let about = About {
+            session_id: self.entry.thread.id,
+            client: &self.client,
+            pattern: &pattern,
+            route: last.as_ref().map(|it| &it.route),
+        };
+        self.admission.journal.closed(reason, about);
     }
 
     /// The statements of the next query, for the session to fill.
@@ -313,6 +361,7 @@ impl SessionHandle {
             return;
         }
         let mut status = self.entry.status.lock();
+        status.lifecycle.revise();
         status.held = aftermath.held;
         status.transaction_since = aftermath.transaction_since;
         if aftermath.held.is_empty() {
@@ -532,6 +581,9 @@ impl Permit<'_> {
         let mut status = session.entry.status.lock();
         let query = session.query.insert(status.query.take()?);
         let finished = status.lifecycle.finish(end.at);
+        if finished.started.is_some() {
+            LastStatement::update(&mut status.last, query);
+        }
         let mut meter = std::mem::take(&mut status.meter);
         session.may_lack_clearance |= status.demotion.recall();
         session.entry.publish(&status);

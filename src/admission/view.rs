@@ -8,7 +8,8 @@ use bytes::Bytes;
 use super::lifecycle::LiveState;
 use super::queues::Queues;
 use super::registry::SessionEntry;
-use crate::backend::Activity;
+use super::session_facts::Observer;
+use crate::backend::{Activity, LockWait};
 use crate::groups::{Blocker, Route};
 use crate::sql::{Dialect, Priority};
 use crate::workload::{Client, Pattern, Progress};
@@ -29,6 +30,7 @@ pub struct LiveQuery {
     pub progress: Progress,
     /// At the last sample.
     pub activity: Option<Activity>,
+    pub lock_wait: Option<LockWait>,
     pub waits_for: Option<Blocker>,
     /// How long a holder has been idle.
     pub idle: Option<Duration>,
@@ -36,7 +38,7 @@ pub struct LiveQuery {
 
 impl LiveQuery {
     /// `None` for an idle session, or one that runs only control statements.
-    pub(super) fn of(entry: &SessionEntry, queues: &Queues) -> Option<Self> {
+    pub(super) fn of(entry: &SessionEntry, queues: &Queues, observer: &Observer) -> Option<Self> {
         let status = entry.status.lock();
         let (now, lifecycle) = (Instant::now(), &status.lifecycle);
         let holder = Self {
@@ -50,6 +52,7 @@ impl LiveQuery {
             priority: Priority::default(),
             progress: Progress::default(),
             activity: None,
+            lock_wait: None,
             waits_for: None,
             idle: Some(now - lifecycle.since()),
         };
@@ -65,7 +68,11 @@ impl LiveQuery {
             sql: statement.sql.clone(),
             dialect: statement.dialect,
             priority: query.limits.priority,
-            progress: entry.progress(&status, now),
+            progress: Progress {
+                session: observer.figures(entry, &status, now),
+                ..entry.progress(&status, now)
+            },
+            lock_wait: observer.wait_of(entry, &status).cloned(),
             activity: status.meter.activity,
             waits_for: place
                 .and_then(|ticket| queues.read(|scheduler| scheduler.waits_for(ticket))),

@@ -1,14 +1,22 @@
 //! Who blocks whom on the server, as far as the server itself says.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::backend::LockWaits;
+use crate::backend::{LockWait, LockWaits};
+
+/// Readings come at least this often for as long as they come at all.
+const RECENT: Duration = Duration::from_secs(4);
+/// Waits can form a circle, until the server breaks it.
+const LONGEST_CHAIN: usize = 32;
 
 pub struct WaitGraph {
     pub waits: Arc<LockWaits>,
     blockers: HashMap<u32, Blocking>,
+    /// Whether the server has named a blocker for each wait.
+    is_complete: bool,
 }
 
 /// What one thread holds up.
@@ -51,7 +59,45 @@ impl WaitGraph {
             .keys()
             .filter_map(|id| Some((*id, blocking(*id)?)))
             .collect();
-        Self { waits, blockers }
+        let is_complete = waits.waits.iter().all(|wait| !wait.blockers.is_empty());
+        Self {
+            waits,
+            blockers,
+            is_complete,
+        }
+    }
+
+    pub fn is_recent(&self) -> bool {
+        self.waits.read_at.elapsed() < RECENT
+    }
+
+    /// How many threads this one holds up. `None` if it could be the unnamed blocker of some wait.
+    pub fn blocked_count(&self, id: u32) -> Option<u32> {
+        let named = self.blocking(id).map(|it| it.blocked);
+        named.or(self.is_complete.then_some(0))
+    }
+
+    /// Those in the way of this wait: roots first, and then those that hold up the most.
+    pub fn blockers_of(&self, wait: &LockWait) -> Vec<u32> {
+        let mut ids = wait.blockers.clone();
+        ids.sort_by_cached_key(|id| self.rank(*id));
+        ids
+    }
+
+    /// A thread that waits for nothing, and that this wait leads to.
+    pub fn root_of<'a>(&'a self, mut wait: &'a LockWait) -> Option<u32> {
+        for _ in 0..LONGEST_CHAIN {
+            let next = *wait.blockers.iter().min_by_key(|id| self.rank(**id))?;
+            match self.waits.wait_of(next) {
+                Some(further) => wait = further,
+                None => return Some(next),
+            }
+        }
+        None
+    }
+
+    fn rank(&self, id: u32) -> impl Ord + use<> {
+        Reverse(self.blocking(id).map(|it| (it.is_root, it.blocked)))
     }
 
     /// Whether more than one reading has shown the same wait.

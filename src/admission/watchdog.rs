@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use jiff::Timestamp;
 use parking_lot::MutexGuard;
 
@@ -12,7 +12,9 @@ use super::canceller::Canceller;
 use super::journal::{About, Journal};
 use super::queues::Queues;
 use super::registry::{Registry, SessionEntry, SessionStatus};
+use super::session_facts::Observer;
 use super::statement::effort;
+use super::wait_graph::WaitGraph;
 use crate::offload::BULKY;
 use crate::policy::Policy;
 use crate::rules::{Memo, Phase, Stage};
@@ -25,6 +27,7 @@ pub(super) struct Watchdog {
     pub queues: Arc<Queues>,
     pub journal: Arc<Journal>,
     pub canceller: Canceller,
+    pub graph: Arc<ArcSwapOption<WaitGraph>>,
 }
 
 impl Watchdog {
@@ -98,7 +101,11 @@ impl Watchdog {
     ) {
         let (now, time) = (Instant::now(), Timestamp::now());
         let client = Arc::clone(&status.client);
-        let progress = entry.progress(status, now);
+        let mut progress = entry.progress(status, now);
+        if policy.rules.has_stage(Stage::Session) {
+            let observer = Observer::new(&self.canceller.backend, self.graph.load_full());
+            progress.session = observer.figures(entry, status, now);
+        }
         let (serial, started) = (status.lifecycle.serial(), status.lifecycle.started());
         let Some(query) = status.open_query() else {
             return;
@@ -130,6 +137,9 @@ impl Watchdog {
                     policy
                         .rules
                         .judge(stage, &facts, &route, || time, memo, &mut fired),
+                    policy
+                        .rules
+                        .judge(Stage::Session, &facts, &route, || time, memo, &mut fired),
                 ]
             });
             // What was decided about a waiter does not hold for a query that has started.

@@ -11,6 +11,8 @@ pub enum Need {
     Cancel,
     /// Seeing the memory and state of other users' statements.
     Sample,
+    /// Seeing who waits for whose lock.
+    LockWaits,
 }
 
 /// Says what is missing and what to run about it.
@@ -29,6 +31,8 @@ pub struct Grants {
     pub for_system_users: Option<String>,
     /// Whether the process list shows other accounts' threads.
     pub sees_all_threads: bool,
+    /// Not among `missing`, since the remedy for [`Need::Sample`] covers it.
+    lock_waits: Option<MissingGrant>,
 }
 
 /// What the server says of a control connection.
@@ -93,6 +97,12 @@ impl Grants {
                 .then(|| grant("SELECT", "performance_schema.*")),
         ];
         let statements: Vec<_> = statements.into_iter().flatten().collect();
+        // Before 8.0, MySQL names the blockers of rows without performance_schema.
+        let sees_lock_waits = statements.is_empty() || (has("PROCESS") && !mariadb && major < 8);
+        let lock_waits = (!sees_lock_waits).then(|| MissingGrant {
+            need: Need::LockWaits,
+            remedy: format!("run: {}", statements.join("; ")),
+        });
         // The server denies the table before it looks for the column, which no grant would add.
         let lacks_column =
             evidence.memory == MemoryView::Denied && !mariadb && release < [8, 0, 31];
@@ -111,12 +121,14 @@ impl Grants {
         Self {
             missing,
             sees_all_threads: has("PROCESS"),
+            lock_waits,
             for_system_users: shielded.then(|| grant("SYSTEM_USER", "*.*")),
         }
     }
 
     pub fn require(&self, need: Need) -> Result<(), MissingGrant> {
-        let missing = self.missing.iter().find(|missing| missing.need == need);
+        let mut gaps = self.missing.iter().chain(&self.lock_waits);
+        let missing = gaps.find(|missing| missing.need == need);
         missing.cloned().map_or(Ok(()), Err)
     }
 }
@@ -143,6 +155,7 @@ impl fmt::Display for Need {
         f.write_str(match self {
             Self::Cancel => "cancel running statements",
             Self::Sample => "sample the usage of running statements",
+            Self::LockWaits => "see who waits for whose lock",
         })
     }
 }

@@ -171,6 +171,7 @@ async fn check_server(
         let needed = tree.is_some_and(match missing.need {
             Need::Cancel => Tree::needs_cancel,
             Need::Sample => Tree::needs_memory,
+            Need::LockWaits => |_: &Tree| false,
         });
         match needed {
             true => report.fail(

@@ -38,6 +38,7 @@ impl Collector for Scrape {
         state(&self.0, &mut page)?;
         traffic(&self.0, &mut page)?;
         groups(&self.0, &mut page)?;
+        locks(&self.0, &mut page)?;
         rules(&self.0, &mut page)
     }
 }
@@ -145,7 +146,7 @@ fn traffic(proxy: &Proxy, page: &mut Page) -> fmt::Result {
     });
     page.counters(
         "refusals",
-        "Statements refused, dequeued or cancelled.",
+        "Statements refused, dequeued or cancelled, and idle sessions closed.",
         refusals,
     )
 }
@@ -197,6 +198,35 @@ fn groups(proxy: &Proxy, page: &mut Page) -> fmt::Result {
         "group_overdrafts",
         "Starts past the group's limit.",
         overdrafts,
+    )
+}
+
+/// These have no value while the server's lock waits are not being read.
+fn locks(proxy: &Proxy, page: &mut Page) -> fmt::Result {
+    let Some(graph) = proxy.admission.wait_graph() else {
+        return Ok(());
+    };
+    let waits = &graph.waits.waits;
+    page.gauge(
+        "lock_waiters",
+        "Sessions that wait for a lock on the server, also those outside the proxy.",
+        waits.len() as f64,
+    )?;
+    let longest = waits.iter().map(|it| graph.waits.read_at - it.since).max();
+    page.gauge(
+        "longest_lock_wait_seconds",
+        "How long the longest of those waits has lasted.",
+        longest.unwrap_or_default().as_secs_f64(),
+    )?;
+    let roots = proxy.admission.root_blockers(graph);
+    let idle = roots.iter().filter(|it| it.idle.is_some()).count();
+    page.gauges(
+        "root_blockers",
+        "Sessions that others wait for, and that wait for no lock themselves.",
+        [
+            ([("state", "idle")], idle as f64),
+            ([("state", "active")], (roots.len() - idle) as f64),
+        ],
     )
 }
 

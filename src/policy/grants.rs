@@ -47,9 +47,11 @@ fn of_rules<'a>(rules: impl Iterator<Item = &'a Arc<Rule>>) -> Needs {
     let needs = rules.filter(|rule| rule.enabled).flat_map(|rule| {
         let cancel = rule.needs_cancel().then_some(Need::Cancel);
         let sample = rule.needs_memory().then_some(Need::Sample);
+        let lock_waits = rule.predicate.needs_lock_waits().then_some(Need::LockWaits);
         cancel
             .into_iter()
             .chain(sample)
+            .chain(lock_waits)
             .map(|need| (format!("rule '{}'", rule.name), need))
     });
     needs.collect()

@@ -44,7 +44,7 @@ pub const ACTIONS: [ActionInfo; 6] = [
     ActionInfo {
         name: "KILL",
         attrs: "",
-        help: "Refuses, dequeues or cancels the statement.",
+        help: "Refuses, dequeues or cancels the statement, or closes the idle session.",
         keys: None,
         read: |_| Ok(Action::Kill),
     },

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::condition::{Comparison, Condition};
 use super::predicate::Predicate;
-use super::property::Field;
+use super::property::{Field, Stage};
 use super::values::PropertyValues;
 use crate::workload::{Facts, Measure, Pattern, Patterns, Stat};
 
@@ -46,9 +46,15 @@ impl Backtest {
                 live_matches.entry(key).or_default().push(facts);
             }
         }
+        // History knows nothing of sessions or of locks.
+        let is_of_now = predicate.stage() == Stage::Session || predicate.needs_lock_waits();
         let mut matches = Vec::new();
         for pattern in patterns.snapshot() {
-            let mut users = past_users(predicate, &pattern);
+            let mut users = if is_of_now {
+                BTreeMap::new()
+            } else {
+                past_users(predicate, &pattern)
+            };
             for facts in live_matches
                 .get(&(pattern.database(), pattern.hash()))
                 .into_iter()
@@ -66,11 +72,18 @@ impl Backtest {
             }));
         }
         matches.sort_by_key(|it| (Reverse(it.statements), it.pattern.hash()));
-        let caveats = predicate
-            .conditions()
-            .iter()
-            .filter_map(|it| caveat(it))
-            .collect();
+        let caveats = if is_of_now {
+            vec![
+                "history has no record of sessions or lock waits: only what matches now is listed"
+                    .into(),
+            ]
+        } else {
+            predicate
+                .conditions()
+                .iter()
+                .filter_map(|it| caveat(it))
+                .collect()
+        };
         Self { matches, caveats }
     }
 }

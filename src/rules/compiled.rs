@@ -16,7 +16,6 @@ use super::rule::Rule;
 use super::segment::{Entry, Segment};
 use super::set::RuleChange;
 use super::values::PropertyValues;
-use crate::groups::Route;
 
 /// A segment of fewer rules is merged with the next change, so a small set is always compact.
 const SMALL: usize = 32;
@@ -30,7 +29,7 @@ pub struct CompiledRules {
     recent: Vec<Arc<Segment>>,
     is_compact: bool,
     /// The number of enabled rules in each stage.
-    in_stage: [usize; 3],
+    in_stage: [usize; Stage::ALL.len()],
     /// The number of enabled first-stage rules that can come into force by the clock alone.
     windows: usize,
 }
@@ -42,7 +41,7 @@ impl Default for CompiledRules {
             main: Segment::compile(Vec::new(), Caching::Off),
             recent: Vec::new(),
             is_compact: true,
-            in_stage: [0; 3],
+            in_stage: [0; Stage::ALL.len()],
             windows: 0,
         }
     }
@@ -95,26 +94,26 @@ impl CompiledRules {
         self.windows > 0
     }
 
-    /// Gives `visit` the rules of a stage that cover the route and whose predicate holds, in the
-    /// order of precedence, until it returns false. `only` takes rules out before the statement's
-    /// text is looked at.
+    /// Gives `visit` the rules of a stage that cover the declared group and whose predicate holds,
+    /// in the order of precedence, until it returns false. `only` takes rules out before the
+    /// statement's text is looked at.
     pub fn for_each_match<'a>(
         &'a self,
         stage: Stage,
         statement: &PropertyValues,
-        route: &Route,
+        group: &str,
         memo: &mut Memo,
         only: Option<&dyn Fn(&Entry) -> bool>,
         visit: impl FnMut(&'a Entry) -> bool,
     ) {
         if self.is_compact {
-            matches(&self.main, stage, statement, route, memo, only).all(visit);
+            matches(&self.main, stage, statement, group, memo, only).all(visit);
             return;
         }
-        let mut found = Vec::from_iter(matches(&self.main, stage, statement, route, memo, only));
+        let mut found = Vec::from_iter(matches(&self.main, stage, statement, group, memo, only));
         for segment in &self.recent {
             let memo = &mut Memo::default();
-            found.extend(matches(segment, stage, statement, route, memo, only));
+            found.extend(matches(segment, stage, statement, group, memo, only));
         }
         found.retain(|entry| self.is_present(entry));
         found.sort_by_key(|entry| entry.rule.precedence());
@@ -180,7 +179,7 @@ fn matches<'s, 'm>(
     segment: &'s Segment,
     stage: Stage,
     statement: &PropertyValues,
-    route: &Route,
+    group: &str,
     memo: &'m mut Memo,
     only: Option<&dyn Fn(&Entry) -> bool>,
 ) -> impl Iterator<Item = &'s Entry> + use<'s, 'm> {
@@ -192,7 +191,7 @@ fn matches<'s, 'm>(
     };
     let places = segment
         .index
-        .matching(stage, statement, route, memo, narrow);
+        .matching(stage, statement, group, memo, narrow);
     places.iter().map(entry)
 }
 

@@ -10,6 +10,7 @@ use super::compiled::CompiledRules;
 use super::explain::Explanation;
 use super::predicate_index::Memo;
 use super::property::Stage;
+use super::rule::Rule;
 use super::segment::{Entry, RuleStat};
 use super::set::RuleSet;
 use super::validity::Validity;
@@ -35,6 +36,16 @@ pub enum Phase {
     Running {
         read_only: bool,
     },
+}
+
+/// What rules may know of an idle session.
+pub struct IdleFacts<'a> {
+    /// With the pattern of its last statement, and no text.
+    pub facts: Facts<'a>,
+    /// Without a last statement, the pattern tells only the database.
+    pub has_run: bool,
+    /// A declared path.
+    pub group: &'a str,
 }
 
 impl Default for Matcher {
@@ -116,7 +127,7 @@ impl Matcher {
         let hit = |entry: &Entry| entry.hit(*now);
         let decide = self.decider(&mut verdict, statement, || *now, fired, hit);
         self.compiled
-            .for_each_match(stage, statement, route, memo, None, decide);
+            .for_each_match(stage, statement, route.declared(), memo, None, decide);
         verdict
     }
 
@@ -159,8 +170,57 @@ impl Matcher {
             |entry| entry.hit(now),
         );
         let stage = Stage::BeforeQueueing;
-        self.compiled
-            .for_each_match(stage, statement, route, memo, Some(&is_due), decide);
+        self.compiled.for_each_match(
+            stage,
+            statement,
+            route.declared(),
+            memo,
+            Some(&is_due),
+            decide,
+        );
+        verdict
+    }
+
+    /// Tries the session stage's KILL and LOG rules on an idle session. The caller keeps `fired`
+    /// for as long as the session stays idle.
+    pub fn judge_idle(
+        &self,
+        session: &IdleFacts,
+        now: Timestamp,
+        memo: &mut Memo,
+        fired: &mut Fired,
+    ) -> Verdict {
+        let statement = &PropertyValues::new(&session.facts);
+        let mut matching = |stage, wanted: &dyn Fn(&Rule) -> bool| {
+            let only = |Entry { rule, .. }: &Entry| {
+                wanted(rule) && rule.predicate.suits_idle_session(session.has_run)
+            };
+            let mut found = Vec::new();
+            let note = |entry| {
+                found.push(entry);
+                true
+            };
+            self.compiled
+                .for_each_match(stage, statement, session.group, memo, Some(&only), note);
+            found
+        };
+        let mut verdict = Verdict::default();
+        let rules: Vec<&Entry> = matching(Stage::Session, &|rule| {
+            rule.acts_on_idle_sessions() && !fired.has(rule)
+        });
+        if rules.is_empty() {
+            return verdict;
+        }
+        let exemptions = matching(Stage::BeforeQueueing, &|rule| {
+            rule.action == Action::Exempt && rule.validity.holds(now, &self.zone)
+        });
+        let exemption = exemptions.first().map(|entry| entry.rule.priority);
+        let hit = |entry: &Entry| entry.hit(now);
+        let decide = self.decider(&mut verdict, statement, || now, fired, hit);
+        rules
+            .into_iter()
+            .take_while(|entry| exemption < Some(entry.rule.priority))
+            .all(decide);
         verdict
     }
 
@@ -172,8 +232,14 @@ impl Matcher {
         let hit = |entry: &Entry| entry.rule.action != Action::Block(0.0);
         let decide = self.decider(&mut verdict, statement, || now, &mut fired, hit);
         let stage = Stage::BeforeQueueing;
-        self.compiled
-            .for_each_match(stage, statement, route, &mut Memo::default(), None, decide);
+        self.compiled.for_each_match(
+            stage,
+            statement,
+            route.declared(),
+            &mut Memo::default(),
+            None,
+            decide,
+        );
         Explanation::new(
             verdict,
             &fired,

@@ -47,7 +47,7 @@ pub use action::{ACTIONS, Action, ActionInfo, Properties};
 pub use backtest::{Backtest, BacktestMatch};
 pub use error::Error;
 pub use explain::{Explanation, Outcome};
-pub use matcher::{Matcher, Phase};
+pub use matcher::{IdleFacts, Matcher, Phase};
 pub use operator::{OPERATORS, Operator};
 pub use predicate::Predicate;
 pub use predicate_index::Memo;

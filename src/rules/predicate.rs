@@ -61,6 +61,23 @@ impl Predicate {
         fields.any(|it| matches!(it, Field::Memory | Field::History(Measure::PeakMemory, _)))
     }
 
+    /// Whether it reads the server's lock waits.
+    pub fn needs_lock_waits(&self) -> bool {
+        let mut fields = self.conditions.iter().map(|it| it.property.field);
+        fields.any(|it| matches!(it, Field::LockWait | Field::Blocking | Field::Blocked))
+    }
+
+    /// Whether an idle session has all that it reads. `has_run` says that it has a last statement.
+    pub fn suits_idle_session(&self, has_run: bool) -> bool {
+        let mut properties = self.conditions.iter().map(|it| it.property);
+        properties.all(|it| it.is_known_when_idle(has_run))
+    }
+
+    /// Whether it can hold for an idle session only.
+    pub(super) fn needs_idle_session(&self) -> bool {
+        (self.conditions.iter()).any(|it| it.property.field == Field::Idle)
+    }
+
     /// The `predicate` column of `list_rule`.
     pub fn to_json(&self) -> String {
         let conditions = self.conditions.iter().map(|it| {

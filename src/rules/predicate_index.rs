@@ -14,7 +14,7 @@ use super::clause_index::ClauseIndex;
 use super::property::{Scope, Stage};
 use super::rule::Rule;
 use super::values::PropertyValues;
-use crate::groups::{ROOT_GROUP, Route};
+use crate::groups::ROOT_GROUP;
 use crate::workload::Client;
 
 /// Patterns that pass the same rules share one set. With more sets than this, the rest of the
@@ -46,7 +46,7 @@ pub struct PredicateIndex {
     pattern: ClauseIndex,
     pattern_sets: Box<[OnceLock<Arc<BitSet>>]>,
     set_numbers: Mutex<HashMap<Arc<BitSet>, u64>>,
-    stages: [StageRules; 3],
+    stages: [StageRules; Stage::ALL.len()],
 }
 
 struct StageRules {
@@ -79,18 +79,18 @@ impl PredicateIndex {
         }
     }
 
-    /// The rules of a stage that cover the route and whose predicate holds. `narrow` may take
-    /// rules out before the statement itself is looked at.
+    /// The rules of a stage that cover the declared group and whose predicate holds. `narrow` may
+    /// take rules out before the statement itself is looked at.
     pub fn matching<'m>(
         &self,
         stage: Stage,
         statement: &PropertyValues,
-        route: &Route,
+        group: &str,
         memo: &'m mut Memo,
         narrow: impl FnOnce(&mut BitSet),
     ) -> &'m BitSet {
         let stage = &self.stages[stage as usize];
-        stage.covering(route, &mut memo.candidates);
+        stage.covering(group, &mut memo.candidates);
         self.keep_for_client(statement, memo);
         self.keep_for_pattern(statement, memo);
         narrow(&mut memo.candidates);
@@ -170,12 +170,11 @@ impl StageRules {
         }
     }
 
-    fn covering(&self, route: &Route, rules: &mut BitSet) {
+    fn covering(&self, leaf: &str, rules: &mut BitSet) {
         rules.copy_from(&self.everywhere);
         if self.by_group.is_empty() {
             return;
         }
-        let leaf: &str = route.declared();
         let lineage = std::iter::successors(Some(leaf), |path| Some(path.rsplit_once('.')?.0));
         rules.extend(
             lineage

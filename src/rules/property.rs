@@ -10,10 +10,17 @@ pub enum Stage {
     BeforeQueueing,
     Queueing,
     Executing,
+    /// Its rules meet a session whatever it does: queued, running or idle.
+    Session,
 }
 
 impl Stage {
-    pub const ALL: [Self; 3] = [Self::BeforeQueueing, Self::Queueing, Self::Executing];
+    pub const ALL: [Self; 4] = [
+        Self::BeforeQueueing,
+        Self::Queueing,
+        Self::Executing,
+        Self::Session,
+    ];
 
     /// The `life_cycle` of `list_rule`.
     pub fn name(self) -> &'static str {
@@ -21,6 +28,7 @@ impl Stage {
             Self::BeforeQueueing => "BEFORE_QUEUEING",
             Self::Queueing => "QUEUEING",
             Self::Executing => "EXECUTING",
+            Self::Session => "SESSION",
         }
     }
 }
@@ -55,6 +63,11 @@ pub(super) enum Field {
     Memory,
     Rows,
     Bytes,
+    LockWait,
+    Idle,
+    Transaction,
+    Blocking,
+    Blocked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +152,11 @@ pub const PROPERTIES: &[Property] = &[
     property("query_peak_memory", Memory, Type::Size, "The most memory that the server has reported for it so far."),
     property("query_result_rows", Rows, Type::Count, "Rows sent so far."),
     property("query_result_bytes", Bytes, Type::Size, "Bytes sent so far."),
+    property("query_lock_wait_time", LockWait, Type::Time, "How long its present wait for a lock on the server has lasted."),
+    property("session_idle_time", Idle, Type::Time, "Time since the session's last command, pings aside. Only an idle session has one."),
+    property("session_transaction_time", Transaction, Type::Time, "The age of the session's open transaction."),
+    property("session_blocking_time", Blocking, Type::Time, "How long another session has waited for this one's lock, as the server says."),
+    property("session_blocked_count", Blocked, Type::Count, "The sessions that wait for this one's locks, or for one that does, as the server says."),
 ];
 
 impl Property {
@@ -152,8 +170,19 @@ impl Property {
     pub fn stage(&self) -> Stage {
         match self.field {
             Queued => Stage::Queueing,
-            Executing | Submitted | Memory | Rows | Bytes => Stage::Executing,
+            Executing | Submitted | Memory | Rows | Bytes | LockWait => Stage::Executing,
+            Idle | Transaction | Blocking | Blocked => Stage::Session,
             _ => Stage::BeforeQueueing,
+        }
+    }
+
+    /// Whether an idle session has it. `has_run` says that it has a last statement, of which only
+    /// the pattern is kept.
+    pub(super) fn is_known_when_idle(&self, has_run: bool) -> bool {
+        match self.field {
+            User | SourceIp | Database | Source | Tags => true,
+            Kind | Table | Pattern | Hash | Count | History(..) => has_run,
+            _ => self.stage() == Stage::Session,
         }
     }
 
@@ -179,7 +208,9 @@ impl Property {
 
     /// As `list_rule` spells it.
     pub(super) fn path(&self) -> String {
-        let is_session = self.scope() == Scope::Session || self.field == Database;
+        let is_session = self.scope() == Scope::Session
+            || self.field == Database
+            || self.stage() == Stage::Session;
         let owner = if is_session { "session" } else { "query" };
         format!("${{{owner}.{}}}", self.name)
     }

@@ -64,6 +64,9 @@ impl Rule {
 
     /// Whether the action suits the predicate.
     pub fn check(&self) -> Result<(), Error> {
+        if self.predicate.needs_idle_session() {
+            self.check_for_idle_sessions()?;
+        }
         let mut properties = self.predicate.conditions().iter().map(|it| it.property);
         match properties.find(|it| it.stage() != Stage::BeforeQueueing) {
             Some(late) if self.action == Action::Exempt => Err(Error::Value(format!(
@@ -74,10 +77,28 @@ impl Rule {
         }
     }
 
+    fn check_for_idle_sessions(&self) -> Result<(), Error> {
+        let mut properties = self.predicate.conditions().iter().map(|it| it.property);
+        let flaw = match properties.find(|it| !it.is_known_when_idle(true)) {
+            Some(property) => format!("which has no {}", property.name),
+            None if self.acts_on_idle_sessions() => return Ok(()),
+            None => format!("which takes KILL or LOG, not {}", self.action.name()),
+        };
+        Err(Error::Value(format!(
+            "session_idle_time holds only for an idle session, {flaw}"
+        )))
+    }
+
+    pub(super) fn acts_on_idle_sessions(&self) -> bool {
+        matches!(self.action, Action::Kill | Action::Log)
+    }
+
     /// Whether its purpose is to stop statements that are running on the server.
     pub fn needs_cancel(&self) -> bool {
         match &self.action {
-            Action::Kill | Action::Block(_) => self.stage() == Stage::Executing,
+            Action::Kill | Action::Block(_) => {
+                self.stage() >= Stage::Executing && !self.predicate.needs_idle_session()
+            }
             Action::AddProperties(properties) => properties.query_timeout.is_some(),
             _ => false,
         }

@@ -58,6 +58,11 @@ impl<'a> PropertyValues<'a> {
             Field::Memory => progress.peak_memory,
             Field::Rows => progress.rows,
             Field::Bytes => progress.bytes,
+            Field::LockWait => progress.lock_wait.map(micros),
+            Field::Idle => progress.session.idle.map(micros),
+            Field::Transaction => progress.session.transaction.map(micros),
+            Field::Blocking => progress.session.blocking.map(micros),
+            Field::Blocked => progress.session.blocked.map(u64::from),
             _ => None,
         }
     }

@@ -13,6 +13,7 @@ use tracing::Span;
 
 use super::budget::{SMALL, Share};
 use super::connections::Connections;
+use super::idle_close::close_idle;
 use super::local::{LocalReplies, sets_authorization, sets_priority};
 use super::login::{self, Applicant, LoggedIn};
 use super::prepared::{Body, PreparedStatements};
@@ -51,6 +52,14 @@ struct Session {
 struct Loaded {
     shape: Shape,
     prepared: Option<StatementId>,
+}
+
+/// What ends a session's wait for its next command.
+enum Wakening {
+    Client(Result<(), Fault>),
+    Server(Result<(), Fault>),
+    Rule(Box<Refusal>),
+    Shutdown,
 }
 
 /// Serves one connection to its end. Every rare path is boxed, so that its state is not part of
@@ -190,35 +199,47 @@ impl Session {
         Ok(())
     }
 
-    /// `None` when the proxy is shutting down and the session has nothing open.
+    /// `None` when the proxy is shutting down and the session has nothing open, or a rule has closed it.
     async fn next_request(&mut self) -> Result<Option<Request>, Fault> {
+        if std::mem::take(&mut self.state.database_is_new) {
+            self.admission.set_database(&self.state.database);
+        }
+        self.admission.end_command();
         let Connections { client, server, .. } = &mut self.connections;
         let may_close = !self.state.has_work_open();
         let woken_by = poll_fn(|cx| {
             if may_close && self.admission.is_closing() {
-                return Poll::Ready(None);
+                return Poll::Ready(Wakening::Shutdown);
             }
             if !client.pending().is_empty() {
-                return Poll::Ready(Some((Party::Client, Ok(()))));
+                return Poll::Ready(Wakening::Client(Ok(())));
             }
-            match client.poll_fill(cx) {
-                Poll::Ready(filled) => Poll::Ready(Some((Party::Client, filled))),
-                Poll::Pending => server
-                    .stream
-                    .poll_fill(cx)
-                    .map(|filled| Some((Party::Server, filled))),
+            if let Poll::Ready(filled) = client.poll_fill(cx) {
+                return Poll::Ready(Wakening::Client(filled));
+            }
+            match self.admission.order_to_close() {
+                Some(reason) => Poll::Ready(Wakening::Rule(reason)),
+                None => server.stream.poll_fill(cx).map(Wakening::Server),
             }
         });
         match woken_by.await {
-            None => return Ok(None),
-            Some((Party::Client, filled)) => filled?,
-            Some((_, filled)) => {
+            Wakening::Shutdown => return Ok(None),
+            Wakening::Client(filled) => filled?,
+            Wakening::Server(filled) => {
                 return Err(Box::pin(self.connections.pass_last_words(filled)).await);
+            }
+            Wakening::Rule(reason) => {
+                let closing =
+                    close_idle(&mut self.connections, &self.state, &self.admission, reason);
+                Box::pin(closing).await;
+                return Ok(None);
             }
         }
         if let Some(request) = self.requests.take_small(client) {
             return Ok(Some(request));
         }
+        // A packet that comes in pieces is no ping, and may take long.
+        self.admission.begin_command();
         let limits = SizeLimits {
             shared: &self.shared,
             statement_bytes: self.settings.limits.statement_bytes,
@@ -358,6 +379,9 @@ impl Session {
         request: &Request,
     ) -> Result<(), Fault> {
         self.shared.telemetry.statement(Class::Control);
+        if request.payload() != Command::PING {
+            self.admission.begin_command();
+        }
         match command {
             ControlCommand::Prepare(sql) => self.prepare(request, sql).await?,
             ControlCommand::LongData(id) | ControlCommand::Close(id) => {
@@ -561,6 +585,7 @@ impl Session {
     }
 
     fn local(&mut self) -> LocalReplies<'_> {
+        self.admission.begin_command();
         LocalReplies {
             shared: &self.shared,
             connections: &mut self.connections,

@@ -10,6 +10,7 @@
 //! | `relay`, `backlog` | Forwarding a command, and relaying its reply |
 //! | `prepared` | Binary prepared statements |
 //! | `local` | What the proxy answers itself |
+//! | `idle_close` | Ending an idle session on a rule's order |
 //! | `state` | What the proxy follows of the session's state on the server |
 //! | `connections` | The session's two connections |
 //! | `shared`, `budget` | What all sessions have in common, and draw on |
@@ -21,6 +22,7 @@ mod certificate;
 mod command_loop;
 mod connections;
 mod files;
+mod idle_close;
 mod listener;
 mod local;
 mod login;

@@ -21,6 +21,8 @@ pub struct SessionState {
     /// The account's bare user name, once the server has been asked for it.
     pub account: Option<String>,
     pub database: String,
+    /// Admission has yet to be told of it.
+    pub database_is_new: bool,
     /// The server may have read the name otherwise, and is to be asked before the next command.
     pub database_in_doubt: bool,
     pub dialect: Dialect,
@@ -56,6 +58,7 @@ impl SessionState {
             origin,
             account: None,
             database: String::new(),
+            database_is_new: true,
             database_in_doubt: false,
             dialect,
             priority: Priority::default(),
@@ -90,6 +93,10 @@ impl SessionState {
 
     pub fn in_transaction(&self) -> bool {
         self.status.contains(Status::IN_TRANSACTION)
+    }
+
+    pub fn held(&self) -> Held {
+        self.holdings.held()
     }
 
     /// Whether to close the session now would lose something.
@@ -171,6 +178,7 @@ impl SessionState {
         self.dialect.follow(effect);
         self.mode_flags.follow(effect);
         if let Effect::Use(name) | Effect::DropDatabase(name) = effect {
+            self.database_is_new = true;
             self.database_in_doubt = crate::sql::names::is_doubtful(name);
         }
         match effect {

@@ -34,6 +34,8 @@ pub enum EventKind {
     Refused,
     /// A running statement was stopped.
     Cancelled,
+    /// An idle session was closed.
+    Closed,
     /// Rules, groups or settings were changed.
     Changed,
     /// Something that needs an operator, such as a reload that failed.
@@ -46,6 +48,7 @@ impl EventKind {
             Self::Fired => "fired",
             Self::Refused => "refused",
             Self::Cancelled => "cancelled",
+            Self::Closed => "closed",
             Self::Changed => "changed",
             Self::Warning => "warning",
         }
@@ -86,6 +89,7 @@ impl Event {
             EventKind::Fired => line!(info),
             EventKind::Refused => line!(info),
             EventKind::Cancelled => line!(info),
+            EventKind::Closed => line!(info),
             EventKind::Changed => line!(info),
             EventKind::Warning => line!(warn),
         }

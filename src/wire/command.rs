@@ -34,6 +34,7 @@ pub enum ControlCommand<'a> {
 
 impl<'a> Command<'a> {
     pub const QUIT: &'static [u8] = &[0x01];
+    pub const PING: &'static [u8] = &[0x0E];
     /// Closes the statement 0, which no server has. It restarts every idle timeout, has no reply,
     /// and unlike a ping leaves `ROW_COUNT()` and the warnings as they are.
     pub const KEEP_ALIVE_FRAME: &'static [u8] = &[5, 0, 0, 0, 0x19, 0, 0, 0, 0];

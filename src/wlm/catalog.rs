@@ -6,7 +6,9 @@ use super::request::Request;
 use super::services::Services;
 use super::table::{Row, row, text};
 use super::verb::{Access, Params, Verb};
-use super::{dry_run, export, group, operate, pattern, protection, rule, selector, traffic};
+use super::{
+    dry_run, export, group, operate, pattern, protection, rule, selector, session, traffic,
+};
 use crate::notation::{excerpt, same_name, suggestion};
 use crate::rules::{ACTIONS, OPERATORS, PROPERTIES};
 
@@ -17,6 +19,7 @@ const FAMILIES: &[&[Verb]] = &[
     selector::VERBS,
     protection::VERBS,
     traffic::VERBS,
+    session::VERBS,
     pattern::VERBS,
     dry_run::VERBS,
     export::VERBS,

@@ -8,9 +8,9 @@ use super::request::{Caller, Request};
 use super::services::Services;
 use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
-use crate::admission::{Explanation, LiveQuery, MAX_NAME, Refusal};
+use crate::admission::{Explanation, IdleSession, LiveQuery, MAX_NAME, Refusal};
 use crate::notation::excerpt;
-use crate::rules::{Backtest, Outcome, Predicate};
+use crate::rules::{Backtest, Outcome, Predicate, Stage};
 use crate::sql::Class;
 use crate::workload::{Client, Facts};
 
@@ -162,8 +162,18 @@ fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) ->
 fn test_rule(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let limit = request.number("limit")?.unwrap_or(100);
     let predicate = Predicate::parse(request.required("predicate"))?;
-    let live = services.admission.live();
-    let live: Vec<_> = live.iter().filter_map(facts_of).collect();
+    let graph = predicate
+        .needs_lock_waits()
+        .then(|| services.wait_graph())
+        .flatten();
+    let live = services.admission.live(graph.clone());
+    let mut idle = Vec::new();
+    if predicate.stage() == Stage::Session {
+        idle = services.admission.idle_sessions(graph);
+        idle.retain(|it| predicate.suits_idle_session(it.has_run()));
+    }
+    let idle = idle.iter().map(IdleSession::facts);
+    let live: Vec<_> = live.iter().filter_map(facts_of).chain(idle).collect();
     let backtest = Backtest::run(&predicate, services.admission.patterns(), &live);
     let matches = backtest.matches.iter().take(limit).map(|found| {
         let pattern = &found.pattern;

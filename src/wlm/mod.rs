@@ -26,6 +26,7 @@ mod rule;
 mod rule_keys;
 mod selector;
 mod services;
+mod session;
 mod syntax;
 mod table;
 #[cfg(test)]

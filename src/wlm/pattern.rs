@@ -94,13 +94,15 @@ struct LiveTotals {
     running: u64,
     queued: u64,
     executing: Duration,
+    /// The sessions held up by root blockers that run it, or ran it last.
+    blocked: u64,
 }
 
 /// A column by which the list can be ordered. One that is not an integer holds microseconds, and
 /// shows them as milliseconds.
 type Figure = (Column, fn(&ListedPattern) -> Option<u64>);
 
-const FIGURES: [Figure; 14] = [
+const FIGURES: [Figure; 15] = [
     (integer("count"), |it| Some(it.summary.count)),
     (integer("running"), |it| Some(it.live.running)),
     (integer("queued"), |it| Some(it.live.queued)),
@@ -129,6 +131,7 @@ const FIGURES: [Figure; 14] = [
     }),
     (integer("refusals"), |it| Some(it.summary.refusals)),
     (integer("kills"), |it| Some(it.summary.kills)),
+    (integer("blocked_sessions"), |it| Some(it.live.blocked)),
 ];
 
 const COLUMNS: &[Column] = &{
@@ -162,8 +165,16 @@ fn list(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
 }
 
 fn entries(services: &Services) -> Vec<ListedPattern> {
-    let statements = services.admission.live();
+    let statements = services.admission.live(None);
+    let graph = services.admission.wait_graph();
+    let blockers = graph.map_or_else(Vec::new, |it| services.admission.root_blockers(it));
     let mut live = HashMap::<_, LiveTotals>::new();
+    for blocker in &blockers {
+        if let Some((pattern, blocked)) = blocker.pattern.as_ref().zip(blocker.blocked) {
+            let key = (pattern.database(), pattern.hash());
+            live.entry(key).or_default().blocked += u64::from(blocked);
+        }
+    }
     for statement in &statements {
         let Some(pattern) = &statement.pattern else {
             continue;

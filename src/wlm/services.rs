@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::runtime::Handle;
+
 use super::error::Error;
 use super::request::Request;
 use super::table::{Row, line};
-use crate::admission::Admission;
+use crate::admission::{Admission, WaitGraph};
 use crate::backend::Backend;
 use crate::policy::{Change, Draft, GroupsFileWatcher, PolicyManager, Reloader};
 use crate::store::{HistorySaver, Store};
@@ -25,6 +27,11 @@ pub struct Services {
 }
 
 impl Services {
+    /// Who waits for whom now, if the server says so soon enough.
+    pub(super) fn wait_graph(&self) -> Option<Arc<WaitGraph>> {
+        Handle::current().block_on(self.admission.read_wait_graph())
+    }
+
     /// Changes the policy in the caller's name. The reply is the detail of the change.
     pub(super) fn change(
         &self,

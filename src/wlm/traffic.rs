@@ -3,10 +3,11 @@
 use super::error::Error;
 use super::request::Request;
 use super::services::Services;
+use super::session::blocked_by;
 use super::table::{Column, Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional};
-use crate::admission::LiveQuery;
-use crate::backend::Activity;
+use crate::admission::{LiveQuery, WaitGraph};
+use crate::backend::{Activity, LockWait};
 use crate::sql::mask_passwords;
 
 const SQL_SHOWN: usize = 1024;
@@ -18,7 +19,7 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: QUERY_COLUMNS,
-        run: |services, _| Ok(services.admission.live().iter().map(query_row).collect()),
+        run: list_query,
     },
     Verb {
         name: "list_event",
@@ -47,7 +48,32 @@ const QUERY_COLUMNS: &[Column] = &[
     text("sql"),
 ];
 
-fn query_row(live: &LiveQuery) -> Row {
+fn list_query(services: &Services, _: &Request) -> Result<Vec<Row>, Error> {
+    let mut graph = None;
+    let mut live = services.admission.live(None);
+    if live
+        .iter()
+        .any(|it| it.activity == Some(Activity::LockWait))
+    {
+        graph = services.wait_graph();
+        live = services.admission.live(graph.clone());
+    }
+    Ok(live
+        .iter()
+        .map(|it| query_row(it, graph.as_deref()))
+        .collect())
+}
+
+fn lock_in_words(wait: &LockWait, graph: &WaitGraph) -> String {
+    let (lock, blockers) = (&wait.lock, blocked_by(wait, graph));
+    match graph.root_of(wait).filter(|it| !wait.blockers.contains(it)) {
+        Some(root) => format!("{lock}; blocked by {blockers}; root blocker {root}"),
+        None if wait.blockers.is_empty() => format!("{lock}; the server does not say whose"),
+        None => format!("{lock}; blocked by {blockers}"),
+    }
+}
+
+fn query_row(live: &LiveQuery, graph: Option<&WaitGraph>) -> Row {
     let pattern = live.pattern.as_deref();
     let waits_for = match (&live.waits_for, live.activity) {
         (Some(blocker), _) => Some(blocker.to_string()),
@@ -55,6 +81,10 @@ fn query_row(live: &LiveQuery) -> Row {
         (None, Some(Activity::WaitingForClient)) => Some("the client".into()),
         (None, _) => None,
     };
+    let lock_wait = live.lock_wait.as_ref().zip(graph);
+    let waits_for = lock_wait
+        .map(|(wait, graph)| lock_in_words(wait, graph))
+        .or(waits_for);
     let shown = || match live
         .sql
         .get(..SQL_SHOWN)

@@ -30,6 +30,20 @@ pub struct Progress {
     pub peak_memory: Option<u64>,
     pub rows: Option<u64>,
     pub bytes: Option<u64>,
+    /// Of its present wait for a lock.
+    pub lock_wait: Option<Duration>,
+    pub session: SessionFigures,
+}
+
+/// How a session stands. `None` is a figure that is not known, or does not apply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SessionFigures {
+    pub idle: Option<Duration>,
+    pub transaction: Option<Duration>,
+    /// How long its longest waiter has waited for it.
+    pub blocking: Option<Duration>,
+    /// The sessions that wait for it, or for one that does.
+    pub blocked: Option<u32>,
 }
 
 impl<'a> Facts<'a> {

@@ -20,7 +20,7 @@ mod table;
 mod tests;
 
 pub use client::Client;
-pub use facts::{Facts, Progress};
+pub use facts::{Facts, Progress, SessionFigures};
 pub use histogram::Stat;
 pub use history::{Measure, Run, Summary};
 pub use pace::Pace;

@@ -10,6 +10,9 @@
 //!          arrive, with room
 //! ```
 //!
+//! Between queries a session can also be busy with another command, or be due to close. Whatever
+//! it begins next voids that order.
+//!
 //! Each call returns what its driver must do. A slot that was given to it comes back exactly once,
 //! from [`Lifecycle::stop`], [`Lifecycle::finish`] or one of the calls on a held slot.
 
@@ -48,6 +51,10 @@ pub struct Serial(u64);
 
 enum Phase<Slot> {
     Idle,
+    /// Idle, and to be closed if it still is when its session looks.
+    Closing(Box<Refusal>),
+    /// Busy with a command that admission does not see, such as a fetch or a binlog dump.
+    Command,
     Queued(Slot),
     /// Out of its queue, and its session has not yet heard why.
     Dequeued(Box<Refusal>),
@@ -225,15 +232,55 @@ impl<Slot: Copy> Lifecycle<Slot> {
         }
     }
 
-    /// Only while idle.
+    /// Only between queries.
     pub fn arrive(&mut self, now: Instant, arrival: Arrival<Slot>) {
-        debug_assert!(matches!(self.phase, Phase::Idle));
+        debug_assert!(self.is_between_queries());
         self.serial.0 += 1;
         self.since = now;
         self.phase = match arrival {
             Arrival::Run(slot) => Phase::Running(Execution::new(slot, now)),
             Arrival::Wait(slot) => Phase::Queued(slot),
         };
+    }
+
+    /// Only between queries. A query may arrive before the command has ended.
+    pub fn begin_command(&mut self) {
+        debug_assert!(self.is_between_queries());
+        self.serial.0 += 1;
+        self.phase = Phase::Command;
+    }
+
+    pub fn end_command(&mut self, now: Instant) {
+        if matches!(self.phase, Phase::Command) {
+            self.phase = Phase::Idle;
+            self.since = now;
+        }
+    }
+
+    /// A query has changed what its session holds. That is told just after it has finished, and
+    /// whatever was made of the session in between is void.
+    pub fn revise(&mut self) {
+        self.serial.0 += 1;
+        if matches!(self.phase, Phase::Closing(_)) {
+            self.phase = Phase::Idle;
+        }
+    }
+
+    /// Orders the session closed, if it has been idle since `serial`. Says whether to wake it.
+    pub fn close_idle(&mut self, serial: Serial, reason: &Refusal) -> bool {
+        let is_due = self.is_idle() && self.serial == serial;
+        if is_due {
+            self.phase = Phase::Closing(Box::new(reason.clone()));
+        }
+        is_due
+    }
+
+    /// Why the session must close, if nothing has come from its client since that was ordered.
+    pub fn closing(&self) -> Option<&Refusal> {
+        match &self.phase {
+            Phase::Closing(reason) => Some(reason),
+            _ => None,
+        }
     }
 
     /// The scheduler has given the waiter its slot. A stop that came first stands.
@@ -260,7 +307,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
                 self.phase = Phase::Cancelling(execution, Box::new(cancel));
                 Some(Stopping::Cancel(self.serial))
             }
-            Phase::Idle | Phase::Dequeued(_) | Phase::Cancelling(..) => None,
+            _ => None,
         }
     }
 
@@ -412,7 +459,9 @@ impl<Slot: Copy> Lifecycle<Slot> {
     /// `None` if there is nothing to watch.
     pub fn state(&self) -> Option<LiveState> {
         match self.phase {
-            Phase::Idle | Phase::Dequeued(_) => self.held.map(|_| LiveState::Holding),
+            Phase::Idle | Phase::Closing(_) | Phase::Command | Phase::Dequeued(_) => {
+                self.held.map(|_| LiveState::Holding)
+            }
             Phase::Queued(_) => Some(LiveState::Queued),
             Phase::Running(_) => Some(LiveState::Running),
             Phase::Cancelling(..) => Some(LiveState::Cancelling),
@@ -424,6 +473,15 @@ impl<Slot: Copy> Lifecycle<Slot> {
         matches!(self.phase, Phase::Queued(_) | Phase::Running(_))
     }
 
+    /// Not if it is due to close.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    fn is_between_queries(&self) -> bool {
+        matches!(self.phase, Phase::Idle | Phase::Closing(_) | Phase::Command)
+    }
+
     pub fn is_queued(&self) -> bool {
         matches!(self.phase, Phase::Queued(_))
     }
@@ -432,7 +490,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
         self.serial
     }
 
-    /// When the query arrived; while idle, when the last one ended.
+    /// When the query arrived; while idle, when the last query or command ended.
     pub fn since(&self) -> Instant {
         self.since
     }
@@ -449,7 +507,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
         match &self.phase {
             Phase::Queued(slot) => Some(*slot),
             Phase::Running(execution) | Phase::Cancelling(execution, _) => execution.slot,
-            Phase::Idle | Phase::Dequeued(_) => None,
+            Phase::Idle | Phase::Closing(_) | Phase::Command | Phase::Dequeued(_) => None,
         }
     }
 

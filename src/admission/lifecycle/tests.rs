@@ -41,6 +41,74 @@ fn a_stop_goes_before_a_grant_that_the_session_has_not_taken() {
     assert_eq!((finished.slot, finished.started), (None, None));
 }
 
+fn idle() -> (Lifecycle<u32>, Clock, Serial) {
+    let (mut life, clock) = arrived(Arrival::Run(None));
+    life.finish(clock.at(1));
+    let serial = life.serial();
+    (life, clock, serial)
+}
+
+#[test]
+fn an_idle_session_is_ordered_closed_once_and_still_gives_back_its_held_slot() {
+    let (mut life, clock, serial) = idle();
+    life.hold(clock.at(1), 7);
+    assert!(life.close_idle(serial, &Refusal::KillQuery));
+    assert!(!life.close_idle(serial, &Refusal::ShuttingDown));
+    assert!(matches!(life.closing(), Some(Refusal::KillQuery)));
+    assert_eq!(life.stop(&Refusal::ShuttingDown), None);
+    assert_eq!(life.take_held(), Some(7));
+}
+
+#[test]
+fn a_session_that_has_moved_on_since_it_was_judged_is_not_closed() {
+    let (mut life, clock, judged) = idle();
+    life.arrive(clock.at(2), Arrival::Run(None));
+    assert!(!life.close_idle(life.serial(), &Refusal::KillQuery));
+    life.finish(clock.at(3));
+    assert!(!life.close_idle(judged, &Refusal::KillQuery));
+
+    let judged = life.serial();
+    life.begin_command();
+    assert!(!life.close_idle(life.serial(), &Refusal::KillQuery));
+    life.end_command(clock.at(9));
+    assert!(!life.close_idle(judged, &Refusal::KillQuery));
+    assert!(life.is_idle());
+    assert_eq!(life.since(), clock.at(9));
+}
+
+#[test]
+fn a_query_or_a_command_voids_an_order_that_the_session_has_not_seen() {
+    let (mut life, clock, serial) = idle();
+    assert!(life.close_idle(serial, &Refusal::KillQuery));
+    life.arrive(clock.at(2), Arrival::Run(None));
+    life.finish(clock.at(3));
+    assert!(life.closing().is_none());
+
+    assert!(life.close_idle(life.serial(), &Refusal::KillQuery));
+    life.begin_command();
+    life.end_command(clock.at(4));
+    assert!(life.closing().is_none());
+}
+
+#[test]
+fn a_session_is_not_closed_for_a_transaction_that_it_has_just_committed() {
+    let (mut life, _, judged) = idle();
+    assert!(life.close_idle(judged, &Refusal::KillQuery));
+    life.revise();
+    assert!(life.closing().is_none());
+    assert!(!life.close_idle(judged, &Refusal::KillQuery));
+}
+
+#[test]
+fn the_end_of_an_upload_leaves_its_query_alone() {
+    let (mut life, clock, _) = idle();
+    life.begin_command();
+    life.arrive(clock.at(2), Arrival::Run(None));
+    life.finish(clock.at(3));
+    life.end_command(clock.at(4));
+    assert_eq!(life.since(), clock.at(3));
+}
+
 #[test]
 fn a_query_that_ends_before_its_cancel_is_assessed_keeps_its_reply() {
     let (mut life, clock) = arrived(Arrival::Run(Some(7)));

@@ -74,6 +74,7 @@ impl Reader {
         let known = std::mem::take(&mut self.known);
         let ages = self.ages.take();
 
+        let asked_at = Instant::now();
         let row_waiters = row_locks::count(questions).await?;
         let waiting = self.process_list.read(questions, Filter::Waiting).await?;
         let mut sightings = shown_waits(questions, &waiting).await?;
@@ -94,6 +95,7 @@ impl Reader {
         let involved: BTreeSet<_> = sightings.keys().chain(blockers).copied().collect();
         if involved.is_empty() {
             return Ok(LockWaits {
+                asked_at,
                 read_at: Instant::now(),
                 waits: Vec::new(),
                 threads: Vec::new(),
@@ -175,6 +177,7 @@ impl Reader {
         let threads = threads.collect();
         self.ages = Some(ages);
         Ok(LockWaits {
+            asked_at,
             read_at,
             waits,
             threads,

@@ -1,5 +1,6 @@
 //! What a reading says. None of it is SQL text.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 /// A database and a table in it, as the server stores their names.
@@ -8,6 +9,8 @@ pub(super) type Table = (String, String);
 /// Every wait for a lock on the server, whether or not it came through the proxy.
 #[derive(Clone, Debug)]
 pub struct LockWaits {
+    /// Nothing in the reading is older than this.
+    pub asked_at: Instant,
     pub read_at: Instant,
     /// At most one for each thread, in the order of their ids.
     pub waits: Vec<LockWait>,
@@ -50,6 +53,22 @@ pub enum Lock {
     /// The global read lock, the commit lock or a backup lock.
     ServerWide,
     Other,
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (lock, tables) = match self {
+            Self::Row(tables) => ("a row lock", &tables[..]),
+            Self::Table(tables) => ("a table or metadata lock", &tables[..]),
+            Self::Named => ("a named lock", &[][..]),
+            Self::ServerWide => ("a server-wide lock", &[][..]),
+            Self::Other => ("a lock on the server", &[][..]),
+        };
+        match tables {
+            [(database, table)] => write!(f, "{lock} on {database}.{table}"),
+            _ => f.write_str(lock),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

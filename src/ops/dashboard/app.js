@@ -103,6 +103,23 @@ function drawTable(id, columns, rows, whenEmpty) {
   $(id).replaceChildren(...(rows.length ? [head, ...rows.map(line)] : [empty]));
 }
 
+function drawBlockers({ locks }) {
+  $("locks").hidden = !locks;
+  if (!locks) return;
+  const state = (it) => (it.idle_ms == null ? tag("blue", it.state) : tag("amber", `idle for ${duration(it.idle_ms)}`));
+  const pattern = (it) => (it.pattern ? titled(html("code", "", it.pattern), it.pattern) : quiet(it.proxied ? "–" : "outside the proxy"));
+  drawTable("blockers", [
+    ["Session", "", (it) => String(it.id)],
+    ["User", "", (it) => html("span", "name", it.user)],
+    ["State", "", state],
+    ["Last pattern", "rest", pattern],
+    ["Transaction", "number", (it) => duration(it.transaction_ms)],
+    ["Blocking for", "number", (it) => duration(it.blocking_ms)],
+    ["Blocked sessions", "number", (it) => notable("red", it.blocked)],
+  ], locks.blockers, "The server does not say who holds the lock.");
+  $("blockers-note").textContent = `${count(locks.waiters)} ${locks.waiters === 1 ? "session waits" : "sessions wait"} for a lock; wlm list_session has more`;
+}
+
 function drawGroups({ groups, group_count }) {
   const ancestors = [];
   const name = (group) => {
@@ -163,7 +180,7 @@ function drawRules({ rules, rule_count }) {
 }
 
 function drawEvents({ events }) {
-  const tones = { refused: "red", cancelled: "red", fired: "grey", changed: "blue", warning: "amber" };
+  const tones = { refused: "red", cancelled: "red", closed: "red", fired: "grey", changed: "blue", warning: "amber" };
   const detail = ({ detail, rule }) => (rule && !detail.includes(rule) ? `${rule}: ${detail}` : detail);
   drawTable("events", [
     ["Time", "quiet", (it) => titled(html("span", "", clock(it.time)), new Date(it.time).toString())],
@@ -209,7 +226,7 @@ function draw() {
     $("alerts").replaceChildren(...state.alerts.map((text) => html("p", "", ...words(text))));
   }
   for (const chart of CHARTS) drawChart(chart, state.timeline);
-  for (const drawPart of [drawGroups, drawPatterns, drawRules, drawEvents]) drawPart(state);
+  for (const drawPart of [drawBlockers, drawGroups, drawPatterns, drawRules, drawEvents]) drawPart(state);
 }
 
 async function poll() {

@@ -2,11 +2,13 @@
 //! predicate or the cause of a fault.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
 use super::timeline::Timeline;
 use crate::Proxy;
+use crate::admission::SessionView;
 use crate::backend::Health;
 use crate::groups::GroupStatus;
 use crate::ops::console;
@@ -14,6 +16,7 @@ use crate::telemetry::{Event, EventKind};
 use crate::wlm::{Row, Table};
 
 const GROUPS: usize = 40;
+const BLOCKERS: usize = 8;
 const RULES: usize = 8;
 const EVENTS: usize = 8;
 
@@ -31,6 +34,7 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
         "connected": proxy.backend.health() == Health::Connected,
         "alerts": alerts(proxy),
         "sessions": proxy.admission.sessions(),
+        "locks": locks(proxy),
         "timeline": timeline.points(),
         "group_count": groups.len(),
         "groups": busiest(&groups).into_iter().map(group).collect::<Value>(),
@@ -74,6 +78,31 @@ fn alerts(proxy: &Proxy) -> Vec<&'static str> {
         .into_iter()
         .filter_map(|(holds, text)| holds.then_some(text))
         .collect()
+}
+
+/// `None` unless something waits.
+fn locks(proxy: &Proxy) -> Option<Value> {
+    let graph = proxy.admission.wait_graph()?;
+    let waiters = Some(graph.waits.waits.len()).filter(|count| *count > 0)?;
+    let millis = |time: Option<Duration>| time.map(|it| it.as_millis());
+    let blocker = |it: &SessionView| {
+        json!({
+            "id": it.id,
+            "user": it.user,
+            "proxied": it.is_proxied,
+            "state": it.activity.name(),
+            "idle_ms": millis(it.idle),
+            "transaction_ms": millis(it.transaction),
+            "pattern": it.pattern.as_ref().map(|pattern| pattern.text()),
+            "blocked": it.blocked,
+            "blocking_ms": millis(it.blocking),
+        })
+    };
+    let roots = proxy.admission.root_blockers(graph);
+    Some(json!({
+        "waiters": waiters,
+        "blockers": roots.iter().take(BLOCKERS).map(blocker).collect::<Value>(),
+    }))
 }
 
 /// In the tree's order. A parent is as busy as all its children, so none is shown without it.

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod dry_runs;
+mod idle;
 mod language;
 mod naive;
 mod precedence;

@@ -157,6 +157,7 @@ fn random_progress(random: &mut Rng) -> Progress {
         peak_memory: figure(),
         rows: figure(),
         bytes: figure(),
+        ..Progress::default()
     }
 }
 

@@ -87,6 +87,7 @@ impl Identification<'_> {
 
         learn_dialect(server, state).await?;
         state.database = state.dialect.database_name(&text(login.database));
+        state.database_is_new = true;
         if !login.database.is_ascii() {
             confirm_database(server, state).await?;
         }
@@ -134,6 +135,7 @@ pub async fn confirm_database(
         .await?
     {
         state.database = state.dialect.database_name(&name);
+        state.database_is_new = true;
     }
     Ok(())
 }

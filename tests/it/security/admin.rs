@@ -30,6 +30,7 @@ async fn no_form_of_statement_lets_another_user_run_wlm(db: Db) {
         ("/* x */ WLM PAUSE;", DENIED),
         ("wlm export", DENIED),
         ("wlm list_query", DENIED),
+        ("wlm list_session", DENIED),
         ("wlm explain user=root SELECT 1", DENIED),
         ("SELECT 1; wlm pause", 1064),
         ("wlm help; SELECT 1; wlm pause", 1064),

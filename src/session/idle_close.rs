@@ -1,0 +1,38 @@
+//! Ends an idle session on a rule's order.
+
+use std::time::Duration;
+
+use super::connections::Connections;
+use super::state::SessionState;
+use crate::admission::{Held, Refusal, SessionHandle};
+
+/// A client whose socket is full goes without the explanation.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// The server goes first, so that no client can delay the release of its locks.
+pub async fn close_idle(
+    connections: &mut Connections,
+    state: &SessionState,
+    admission: &SessionHandle,
+    reason: Box<Refusal>,
+) {
+    connections.server.quit().await;
+    // The client will read it as the reply to its next command.
+    connections.client.sequence = 1;
+    let message = format!("wlm: session {reason}{}", consequence(state));
+    let sending = connections.send_error(reason.code(), &message);
+    let _ = tokio::time::timeout(LAST_WORDS, sending).await;
+    admission.note_closed(&reason);
+}
+
+fn consequence(state: &SessionState) -> &'static str {
+    if state.held().contains(Held::PREPARED_XA) {
+        "; a prepared XA transaction stays on the server (see XA RECOVER)"
+    } else if state.in_transaction() {
+        "; its transaction was rolled back"
+    } else if state.held().is_holder() {
+        "; its locks were released"
+    } else {
+        ""
+    }
+}
