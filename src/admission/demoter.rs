@@ -170,7 +170,8 @@ async fn demote(backend: Arc<Backend>, entry: Arc<SessionEntry>, serial: Serial,
     drop(entry);
     let mut trip = pin!(async {
         match groups.assign(&origin, &name).await {
-            Ok(()) => recall.notified().await,
+            Ok(true) => recall.notified().await,
+            Ok(false) => return,
             Err(error) => tracing::debug!(%error, "cannot move a thread to its resource group"),
         }
         restore(&backend, &origin, &session).await;

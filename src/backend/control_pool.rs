@@ -2,6 +2,7 @@
 //! server is full. Cancels have one to themselves and never wait behind a slow sample, unless the
 //! server has room for only one. A third is opened for cancels that find both hung.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -131,7 +132,13 @@ impl ControlPool {
     }
 
     async fn has_moved(&self, place: &Place) -> bool {
-        let Some(address) = place.lock().await.as_ref().and_then(|it| it.address) else {
+        let address = place.lock().await.as_ref().and_then(|it| it.address);
+        self.has_left(address).await
+    }
+
+    /// Whether the server's name no longer leads to the address of a connection.
+    pub async fn has_left(&self, address: Option<SocketAddr>) -> bool {
+        let Some(address) = address else {
             return false;
         };
         let dialer = self.dialer.load_full();

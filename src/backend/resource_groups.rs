@@ -117,6 +117,17 @@ impl ResourceGroups {
     /// Finds out which of `names` can be used, by taking the control connection's own thread there
     /// and back.
     pub async fn check(&self, names: &[&str], facts: Option<&ServerFacts>) {
+        // After a failover by DNS, this connection would move the threads of the old server.
+        let address = self
+            .mover
+            .lock()
+            .await
+            .session
+            .as_ref()
+            .and_then(|it| it.control.address);
+        if self.pool.has_left(address).await {
+            self.mover.lock().await.session = None;
+        }
         let mut verdicts = HashMap::new();
         for &name in names {
             let verdict = self.check_one(name, facts).await;
@@ -156,13 +167,19 @@ impl ResourceGroups {
         .await
     }
 
-    /// Whatever comes of it, follow it with [`Self::restore`].
-    pub async fn assign(&self, origin: &Origin, name: &str) -> Result<(), Error> {
+    /// Says whether the thread was moved. After an error it may have been.
+    pub async fn assign(&self, origin: &Origin, name: &str) -> Result<bool, Error> {
         self.with_session(async |session, unanswered| {
-            if !session.can_reach(origin.thread) {
-                return Err(Error::Restarted);
+            let is_proven = session.proven.iter().any(|it| it.is_named(name));
+            if !is_proven || !session.can_reach(origin.thread) {
+                return Ok(false);
             }
-            session.assign(origin, name, unanswered).await
+            let outcome = session.assign(origin, name, unanswered).await;
+            // The next would fail too, perhaps slowly, and hold up the threads on their way back.
+            if code(&outcome).is_some_and(|code| code != INVALID_THREAD) {
+                session.proven.retain(|it| !it.is_named(name));
+            }
+            outcome.map(|()| true)
         })
         .await
     }
@@ -299,7 +316,9 @@ impl Session {
         self.assign(&own, name, &mut None).await?;
         let warnings = self.control.connection.query("SHOW WARNINGS").await??;
         let back = self.assign(&own, DEFAULT_GROUP, &mut None).await;
-        if code(&back) == Some(BIND_FAILED) {
+        // The same code also stands for a lock that was busy.
+        if matches!(&back, Err(Error::Refused(it)) if it.code == BIND_FAILED && it.message.contains("Failed to apply"))
+        {
             self.is_stranded = true;
             return Ok(Err(GroupUnusable::NoWayBack));
         }
