@@ -12,8 +12,8 @@ use crate::support::*;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Requests a second, when each core runs one.
 const CAPACITY: f64 = 10.0;
-/// At 1.2 times the capacity, the queue takes this many seconds to outgrow its clients' patience.
-const BUILD_UP: u32 = 4;
+/// At 1.2 times the capacity, first come first served answers nobody after this many seconds.
+const BUILD_UP: u32 = 5;
 
 struct Bench<'a> {
     db: &'a Db,
@@ -22,7 +22,8 @@ struct Bench<'a> {
     seconds: u32,
 }
 
-pub async fn run(db: &Db, seconds: u32) {
+/// Through a proxy with one slot for each core, or else directly.
+pub async fn run(db: &Db, is_proxied: bool, seconds: u32) {
     let slots = std::thread::available_parallelism().unwrap().get();
     let sql = calibrate(db, slots as f64 / CAPACITY).await.into();
     let bench = Bench {
@@ -31,32 +32,34 @@ pub async fn run(db: &Db, seconds: u32) {
         slots,
         seconds,
     };
-    let capacity = bench.capacity().await;
-    println!(
-        "  capacity {capacity:.1} answers/s in {slots} slots; shares of that, medians of three"
-    );
-    println!(
-        "  {:<10}{:>8}{:>8}  runs through the proxy",
-        "load", "direct", "proxy"
-    );
     for overload in [1.2, 3.0] {
-        let (mut direct, mut proxied) = (Vec::new(), Vec::new());
+        let (mut shares, mut runs) = (Vec::new(), Vec::new());
         for _ in 0..3 {
-            let proxy = db.proxy().start().await;
-            proxy
-                .wlm(&format!(
-                    "wlm update_group name=default hard_concurrency_limit={slots}"
-                ))
-                .await;
-            proxied.push(100.0 * bench.answers(&proxy, overload * capacity).await / capacity);
-            direct.push(100.0 * bench.answers(&db.direct(), overload * capacity).await / capacity);
+            let (mut endpoint, mut proxy) = (db.direct(), None);
+            if is_proxied {
+                let proxy = proxy.insert(db.proxy().start().await);
+                proxy
+                    .wlm(&format!(
+                        "wlm update_group name=default hard_concurrency_limit={slots}"
+                    ))
+                    .await;
+                endpoint = Endpoint::clone(proxy);
+            }
+            let capacity = bench.capacity(&endpoint).await;
+            let answers = bench.answers(&endpoint, overload * capacity).await;
+            shares.push(100.0 * answers / capacity);
+            runs.push(format!("{answers:.1} of {capacity:.1}"));
         }
-        direct.sort_by(f64::total_cmp);
-        proxied.sort_by(f64::total_cmp);
-        let verdict = if proxied[1] >= 85.0 { "met" } else { "MISSED" };
+        shares.sort_by(f64::total_cmp);
+        let verdict = match shares[1] {
+            _ if !is_proxied => "",
+            85.0.. => "; at least 85%: met",
+            _ => "; at least 85%: MISSED",
+        };
         println!(
-            "  {overload:<10}{:>7.0}%{:>7.0}%  {proxied:.0?}; at least 85%: {verdict}",
-            direct[1], proxied[1]
+            "  at {overload} times the capacity: {:.0}% of it (answers/s: {}){verdict}",
+            shares[1],
+            runs.join(", ")
         );
     }
 }
@@ -74,17 +77,14 @@ async fn calibrate(db: &Db, seconds: f64) -> String {
 }
 
 impl Bench<'_> {
-    /// Answers a second, with every slot always busy.
-    async fn capacity(&self) -> f64 {
+    /// Answers a second, with one patient client for each slot. It drifts, so each run has its own.
+    async fn capacity(&self, endpoint: &Endpoint) -> f64 {
         let mut clients = JoinSet::new();
         for _ in 0..self.slots {
-            let (mut conn, sql) = (
-                self.db.direct().connect(&self.db.app).await,
-                self.sql.clone(),
-            );
+            let (mut conn, sql) = (endpoint.connect(&self.db.app).await, self.sql.clone());
             clients.spawn(async move {
                 let (start, mut runs) = (Instant::now(), 0.0);
-                while start.elapsed() < Duration::from_secs(2) {
+                while start.elapsed() < Duration::from_secs(1) {
                     conn.run(&sql).await;
                     runs += 1.0;
                 }

@@ -91,7 +91,7 @@ async fn main() -> ExitCode {
             MIXES.iter().map(|mix| mix.name).collect::<Vec<_>>(),
         ];
         eprintln!(
-            "No case matches '{}'. Names are {}/{}/{}, SERVER/impatience and mysql/priorities.",
+            "No case matches '{}'. Names are {}/{}/{}, SERVER/impatience/direct|proxy and mysql/priorities.",
             options.filter,
             flavors.join("|"),
             mixes.join("|"),
@@ -112,15 +112,18 @@ async fn run_queue_cases(flavor: Flavor, options: &Options) -> bool {
         }
         is_wanted
     };
-    let has_impatience = is_wanted("impatience");
-    if has_impatience {
-        impatience::run(&Db::private(flavor, &[]).await, options.seconds).await;
+    let mut has_run = false;
+    for (case, is_proxied) in [("impatience/direct", false), ("impatience/proxy", true)] {
+        if is_wanted(case) {
+            impatience::run(&Db::private(flavor, &[]).await, is_proxied, options.seconds).await;
+            has_run = true;
+        }
     }
-    let has_priorities = flavor == Flavor::MySql && is_wanted("priorities");
-    if has_priorities {
+    if flavor == Flavor::MySql && is_wanted("priorities") {
         priorities::run(&server(flavor).await, &MIXES[1], options.seconds).await;
+        has_run = true;
     }
-    has_impatience || has_priorities
+    has_run
 }
 
 async fn server(flavor: Flavor) -> Db {

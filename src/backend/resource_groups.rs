@@ -37,7 +37,7 @@ pub enum GroupUnusable {
     #[error("the control account cannot move threads; {0}")]
     NoGrant(String),
     #[error(
-        "the server has no such group; run: CREATE RESOURCE GROUP {0} TYPE = USER THREAD_PRIORITY = 10"
+        "the server has no such group; run: CREATE RESOURCE GROUP {0} TYPE = USER THREAD_PRIORITY = 5"
     )]
     Missing(String),
     #[error("it is disabled; run: ALTER RESOURCE GROUP {0} ENABLE")]
