@@ -66,7 +66,7 @@ pub use cancel_report::{CancelReport, Mark, ReportPlace};
 pub use explain::Explanation;
 pub use holdings::{Held, Holdings, StatementOutcome};
 pub use lifecycle::{Clearance, Directive, LiveState, Safety, Stopped};
-pub use parser::{Content, PreparedSql, QueryParser};
+pub use parser::{PreparedSql, QueryContent, QueryParser};
 pub use refusal::Refusal;
 pub use service::{Admission, Load};
 pub use session::{AdmitRequest, Aftermath, Permit, ReplyEnd, SessionHandle};

@@ -13,7 +13,7 @@ use crate::workload::Patterns;
 
 /// What a packet's text turned out to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
+pub enum QueryContent {
     Sql,
     /// At least one of its statements is for the proxy.
     Wlm,
@@ -52,7 +52,7 @@ impl QueryParser {
         database: &str,
         dialect: Dialect,
         out: &mut Vec<ParsedStatement>,
-    ) -> Content {
+    ) -> QueryContent {
         step_aside_for(sql.len()).await;
         self.batch.scan(sql, dialect);
         let effort = |it| self.effort_if_new(it);
@@ -74,7 +74,7 @@ impl QueryParser {
         patterns: &Patterns,
         source: Source,
         out: &mut Vec<ParsedStatement>,
-    ) -> Content {
+    ) -> QueryContent {
         self.batch.scan(source.sql, source.dialect);
         self.look_up(patterns, source, out)
     }
@@ -94,16 +94,16 @@ impl QueryParser {
         patterns: &Patterns,
         source: Source,
         out: &mut Vec<ParsedStatement>,
-    ) -> Content {
+    ) -> QueryContent {
         let content = match self.batch.statements() {
             [only] if matches!(only.effect, Effect::None) => {
                 let parsed =
                     out.push_mut(ParsedStatement::new(&self.batch, only, patterns, source));
                 template_cache::note_miss(source, &self.batch, parsed);
-                Content::Sql
+                QueryContent::Sql
             }
-            all if all.iter().any(|it| matches!(it.effect, Effect::Wlm)) => Content::Wlm,
-            _ if self.batch.is_overfull() => Content::TooMany,
+            all if all.iter().any(|it| matches!(it.effect, Effect::Wlm)) => QueryContent::Wlm,
+            _ if self.batch.is_overfull() => QueryContent::TooMany,
             _ => look_up_in_order(&self.batch, &mut self.named, patterns, source, out),
         };
         self.batch.trim();
@@ -127,13 +127,13 @@ impl QueryParser {
         sql: Bytes,
         database: &str,
         dialect: Dialect,
-    ) -> Result<PreparedSql, Content> {
+    ) -> Result<PreparedSql, QueryContent> {
         let mut statements = Vec::new();
         match self
             .parse(patterns, &sql, database, dialect, &mut statements)
             .await
         {
-            Content::Sql => Ok(PreparedSql {
+            QueryContent::Sql => Ok(PreparedSql {
                 source: OwnedSource {
                     sql,
                     database: database.into(),
@@ -166,7 +166,7 @@ fn look_up_in_order<'a>(
     patterns: &Patterns,
     mut source: Source<'a>,
     out: &mut Vec<ParsedStatement>,
-) -> Content {
+) -> QueryContent {
     // The session's own names change only once the server has run the PREPARE.
     let mut newly_named = NamedStatements::default();
     let mut after_program = false;
@@ -183,11 +183,13 @@ fn look_up_in_order<'a>(
         executed += usize::from(statement.extra) * statement.span.len();
         match &statement.effect {
             _ if statement.extra && executed > MAX_EXECUTED_BYTES.max(8 * source.sql.len()) => {
-                return Content::TooMany;
+                return QueryContent::TooMany;
             }
             Effect::Use(name) if name.len() <= MAX_NAME => source.database = name,
             Effect::Set(_) => source.dialect.follow(&statement.effect),
-            Effect::Execute { .. } if executed > MAX_EXECUTED_BYTES => return Content::TooMany,
+            Effect::Execute { .. } if executed > MAX_EXECUTED_BYTES => {
+                return QueryContent::TooMany;
+            }
             Effect::Prepare { .. } => newly_named.follow(&parsed, true),
             Effect::Execute { name } => {
                 if let Some((entry, is_sure)) = newly_named.get(name).or_else(|| named.get(name)) {
@@ -204,7 +206,7 @@ fn look_up_in_order<'a>(
         }
         after_program |= batch.statements().len() > 1 && out[start].shape().is_program;
     }
-    Content::Sql
+    QueryContent::Sql
 }
 
 impl PreparedSql {

@@ -14,7 +14,7 @@ use crate::sql::Batch;
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
-    Rule(rules::Refusal),
+    Rule(rules::RuleRefusal),
     #[error("closed by rule '{}' while idle", .0.name)]
     IdleSession(Arc<Rule>),
     #[error("{0}")]

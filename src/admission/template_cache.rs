@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::statement::{ParsedStatement, Source};
-use crate::sql::{Batch, Effect, Priority, Template};
+use crate::sql::{Batch, Effect, Priority, QueryTemplate};
 use crate::workload::Pattern;
 
 const SETS: usize = 256;
@@ -21,7 +21,7 @@ thread_local! {
 
 struct Entry {
     key: u64,
-    template: Template,
+    template: QueryTemplate,
     pattern: Arc<Pattern>,
     hint: Option<Priority>,
 }
@@ -32,7 +32,7 @@ pub(super) fn find(source: Source) -> Option<ParsedStatement> {
         database,
         dialect,
     } = source;
-    let key = (sql.len() <= LONGEST_TEXT).then(|| Template::key(sql))?;
+    let key = (sql.len() <= LONGEST_TEXT).then(|| QueryTemplate::key(sql))?;
     SETS_OF_WORKER.with_borrow(|sets| {
         let set = sets.get(key as usize % SETS)?;
         set.iter()
@@ -63,11 +63,11 @@ pub(super) fn note_miss(source: Source, batch: &Batch, parsed: &ParsedStatement)
     {
         return;
     }
-    let Some(template) = Template::new(sql, source.dialect, batch.statements()) else {
+    let Some(template) = QueryTemplate::new(sql, source.dialect, batch.statements()) else {
         return;
     };
     let entry = Entry {
-        key: Template::key(sql),
+        key: QueryTemplate::key(sql),
         template,
         pattern: Arc::clone(&parsed.pattern),
         hint: parsed.hint,

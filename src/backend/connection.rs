@@ -13,7 +13,7 @@ use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::sql::{Dialect, Flavor};
 use crate::wire::frame::HEAD;
 use crate::wire::{
-    Capabilities, Command, Cursor, Greeting, Malformed, Reply, ServerError, Shape, Step,
+    Capabilities, Command, Cursor, Greeting, Malformed, Reply, ReplyShape, ServerError, Step,
 };
 
 /// Far more than the longest reply to any of the proxy's own commands.
@@ -165,7 +165,7 @@ impl ServerConnection {
     ) -> Result<Result<ResultSet, ErrorReply>, Fault> {
         self.stream.sequence = 0;
         self.stream.send_packet(payload).await?;
-        let mut reply = Reply::new(Shape::Results { cursor: false }, self.capabilities);
+        let mut reply = Reply::new(ReplyShape::Results { cursor: false }, self.capabilities);
         let mut result = ResultSet::default();
         let mut packet = Vec::new();
         loop {

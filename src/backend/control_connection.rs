@@ -13,7 +13,7 @@ use super::error::{Error, ErrorReply};
 use super::facts::ServerFacts;
 use super::grants::{Evidence, Grants, MemoryView};
 use super::incarnation::Incarnation;
-use super::sample::{Sample, Sampler};
+use super::sample::{Sample, SampleReader};
 use crate::config::{CancelStatement, Limits};
 use crate::net::{Party, Stream};
 use crate::wire::{AuthStep, Capabilities, Login, Malformed, Plugin};
@@ -26,7 +26,7 @@ pub(super) struct ControlConnection {
     pub grant_lines: Vec<String>,
     release: String,
     grants: Grants,
-    sampler: Sampler,
+    sampler: SampleReader,
 }
 
 impl ControlConnection {
@@ -45,7 +45,7 @@ impl ControlConnection {
         connection.query(session).await??;
         let incarnation = Incarnation::read(&mut connection, previous).await?;
         let grant_lines = show_grants(&mut connection).await?;
-        let sampler = Sampler::probe(&mut connection).await?;
+        let sampler = SampleReader::probe(&mut connection).await?;
         let release = connection.release().await??;
         let [account] = connection.row("SELECT CURRENT_USER()").await?;
         let grants = Grants::weigh(&Evidence {
@@ -71,7 +71,7 @@ impl ControlConnection {
         // MySQL lets go of its lock before it caches a denial, so a probe that crosses the GRANT can
         // leave a stale one. That ends with any later change of privileges, which SHOW GRANTS hides.
         if self.sampler.memory == MemoryView::Denied
-            && Sampler::probe(&mut self.connection).await?.memory != MemoryView::Denied
+            && SampleReader::probe(&mut self.connection).await?.memory != MemoryView::Denied
         {
             return Ok(true);
         }

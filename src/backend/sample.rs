@@ -55,7 +55,7 @@ pub(super) fn shows_lock_wait(state: &str) -> bool {
         || (state.starts_with("Waiting for") && state.ends_with(" lock"))
 }
 
-pub(super) struct Sampler {
+pub(super) struct SampleReader {
     pub memory: MemoryView,
     /// Used only if `memory` is readable.
     usage: &'static str,
@@ -64,7 +64,7 @@ pub(super) struct Sampler {
     hidden_due: Instant,
 }
 
-impl Sampler {
+impl SampleReader {
     /// Finds out by trying what this account can read on this server.
     pub async fn probe(connection: &mut ServerConnection) -> Result<Self, Error> {
         const TABLE_DENIED: u16 = 1142;

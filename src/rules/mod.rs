@@ -56,4 +56,4 @@ pub use rule::Rule;
 pub use segment::RuleStat;
 pub use set::{RuleChange, RuleSet};
 pub use validity::{DATE_TIME, Validity};
-pub use verdict::{Fired, Refusal, Ruling, Verdict};
+pub use verdict::{Fired, RuleRefusal, Ruling, Verdict};

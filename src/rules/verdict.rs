@@ -16,7 +16,7 @@ use crate::sql::Priority;
 /// The outcome of one stage. With a refusal, nothing else is set but `fired`.
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<RuleRefusal>,
     pub priority: Option<Priority>,
     pub query_timeout: Option<Ruling<Duration>>,
     pub queue_timeout: Option<Ruling<Duration>>,
@@ -36,7 +36,7 @@ pub struct Ruling<T> {
 
 /// Prints as `killed by rule 'x'` or `blocked by rule 'x'`, with any figures from history.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct RuleRefusal {
     pub rule: Arc<Rule>,
     history: Option<String>,
 }
@@ -74,7 +74,7 @@ impl Verdict {
             Action::Exempt => self.exempt = true,
             Action::Kill | Action::Block(_) => {
                 *self = Self {
-                    refusal: Some(Refusal::new(rule, statement)),
+                    refusal: Some(RuleRefusal::new(rule, statement)),
                     fired: std::mem::take(&mut self.fired),
                     ..Self::default()
                 };
@@ -89,7 +89,7 @@ impl Verdict {
     }
 }
 
-impl Refusal {
+impl RuleRefusal {
     fn new(rule: &Arc<Rule>, statement: &PropertyValues) -> Self {
         let properties = rule.predicate.conditions().iter().map(|it| it.property);
         let mut figures: Vec<String> = properties
@@ -111,7 +111,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for RuleRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.rule.name;
         match self.rule.action {

@@ -5,9 +5,10 @@
 //! | `listener`, `acceptor`, `files` | Taking clients on, and giving each to a worker thread |
 //! | `login`, `certificate`, `password_key` | Logging in and changing user |
 //! | `command_loop` | The session itself: one command at a time |
+//! | `processor` | What each command needs |
 //! | `request` | Reading a command whole |
 //! | `query` | A query from admission to the end of its reply |
-//! | `relay`, `backlog` | Forwarding a command, and relaying its reply |
+//! | `relay`, `backlog`, `upload` | Forwarding a command, and relaying its reply |
 //! | `prepared` | Binary prepared statements |
 //! | `local` | What the proxy answers itself |
 //! | `idle_close` | Ending an idle session on a rule's order |
@@ -28,11 +29,13 @@ mod local;
 mod login;
 mod password_key;
 mod prepared;
+mod processor;
 mod query;
 mod relay;
 mod request;
 mod shared;
 mod state;
+mod upload;
 
 pub use certificate::Certificate;
 pub use files::FileLimit;

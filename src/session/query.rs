@@ -14,7 +14,7 @@ use crate::admission::{Permit, QueryParser, Refusal, ReplyEnd, SessionHandle, ef
 use crate::config::Limits;
 use crate::net::Fault;
 use crate::offload::{BULKY, step_aside};
-use crate::wire::{Command, Shape};
+use crate::wire::{Command, ReplyShape};
 
 /// To the server a waiter is an idle session. Several settings close those, stored code can change
 /// them unseen, and the least that any of them takes is a second.
@@ -41,7 +41,7 @@ impl QueryRunner<'_> {
         mut self,
         admission: &mut SessionHandle,
         request: &Request,
-        shape: Shape,
+        shape: ReplyShape,
     ) -> Result<Outcome, Fault> {
         let statements = admission.statements();
         let is_many = statements.len() > BULKY / 1024;

@@ -12,11 +12,12 @@ use super::backlog::Backlog;
 use super::budget::Budget;
 use super::connections::Connections;
 use super::request::Request;
+use super::upload::forward_file;
 use crate::admission::{CancelReport, Directive, Mark, Permit, Refusal, Safety, Stopped};
 use crate::config::Limits;
 use crate::net::{Fault, Party};
 use crate::wire::frame::{self, HEAD, Head};
-use crate::wire::{Command, Ending, Finished, Reply, Shape, Status, Step};
+use crate::wire::{Command, Ending, Finished, Reply, ReplyShape, Status, Step};
 
 /// How much of an abandoned read's result is thrown away before the connection is closed instead.
 /// A server that is sending notices that at its next write.
@@ -28,7 +29,7 @@ pub struct Relay<'a> {
     connections: &'a mut Connections,
     limits: &'a Limits,
     statement_bytes: &'a Budget,
-    shape: Shape,
+    shape: ReplyShape,
     reply: Reply,
     /// The bytes of the reply that are no longer in the server's read buffer.
     passed: usize,
@@ -100,7 +101,7 @@ impl<'a> Relay<'a> {
         connections: &'a mut Connections,
         limits: &'a Limits,
         statement_bytes: &'a Budget,
-        shape: Shape,
+        shape: ReplyShape,
     ) -> Self {
         Self {
             reply: Reply::new(shape, connections.capabilities()),
@@ -143,12 +144,16 @@ impl<'a> Relay<'a> {
             }
             self.pass_on(length, permit).await?;
             if step == Step::ClientFile {
-                Box::pin(self.forward_file()).await?;
+                Box::pin(async {
+                    self.flush_backlog().await?;
+                    forward_file(self.connections).await
+                })
+                .await?;
                 continue;
             }
             poll_fn(|cx| self.poll_either(cx, permit)).await?;
             // Before the stream has begun, the server would take an acknowledgement for a command.
-            if self.shape == Shape::Binlog && self.reply.rows() > 0 {
+            if self.shape == ReplyShape::Binlog && self.reply.rows() > 0 {
                 Box::pin(self.forward_binlog_acks()).await?;
             }
         }
@@ -432,50 +437,6 @@ impl<'a> Relay<'a> {
         match &mut self.backlog {
             Some(backlog) => self.connections.client.send(&backlog.take()).await,
             None => Ok(()),
-        }
-    }
-
-    /// LOAD DATA LOCAL.
-    async fn forward_file(&mut self) -> Result<(), Fault> {
-        self.flush_backlog().await?;
-        match self.forward_file_packets().await {
-            Err(fault) if fault.party == Party::Server => {
-                Err(self.connections.pass_last_words(Err(fault)).await)
-            }
-            forwarded => forwarded,
-        }
-    }
-
-    /// If the client leaves, the closing empty packet is never sent, so the server cannot take half
-    /// a file for a whole one.
-    async fn forward_file_packets(&mut self) -> Result<(), Fault> {
-        let (client, server) = (
-            &mut self.connections.client,
-            &mut self.connections.server.stream,
-        );
-        let mut skip = 0usize;
-        let mut continued = false;
-        loop {
-            let pending = client.pending();
-            let mut ended = false;
-            while !ended && let Some(head) = pending.get(skip..).and_then(Head::parse) {
-                ended = head.length == 0 && !continued;
-                continued = head.is_continued();
-                skip += HEAD + head.length;
-            }
-            let length = skip.min(pending.len());
-            server.send(&pending[..length]).await?;
-            client.consume(length);
-            skip -= length;
-            if ended {
-                return Ok(());
-            }
-            // The server's own limit would not do, since a client can raise it.
-            tokio::select! {
-                biased;
-                filled = client.fill_in_time() => filled?,
-                filled = server.fill() => filled?,
-            }
         }
     }
 

@@ -38,4 +38,4 @@ pub use scan::Batch;
 pub use shape::{Class, Kind, Locking, QueryType, Shape, TableName, is_valid_syntax};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
 pub use tags::tags;
-pub use template::Template;
+pub use template::QueryTemplate;

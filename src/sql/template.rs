@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::lexer::{Lexeme, Lexer, Role, Token, is_ascii_word_byte};
 use super::{Dialect, Effect, Statement};
 
-pub struct Template {
+pub struct QueryTemplate {
     dialect: Dialect,
     /// The text without its literals.
     fixed: Box<[u8]>,
@@ -35,7 +35,7 @@ fn opener(token: Token, sql: &[u8]) -> Option<Opener> {
     }
 }
 
-impl Template {
+impl QueryTemplate {
     /// A hash of the text up to where a literal may begin. It is the same for all that a template matches.
     pub fn key(sql: &[u8]) -> u64 {
         let mut before = b' ';
@@ -119,8 +119,8 @@ mod tests {
         batch
     }
 
-    fn template(sql: &[u8], dialect: Dialect) -> Option<Template> {
-        Template::new(sql, dialect, scan(sql, dialect).statements())
+    fn template(sql: &[u8], dialect: Dialect) -> Option<QueryTemplate> {
+        QueryTemplate::new(sql, dialect, scan(sql, dialect).statements())
     }
 
     #[test]
@@ -130,7 +130,7 @@ mod tests {
         let template = template(first, dialect).unwrap();
         let other = br" SELECT c FROM t1 WHERE id = 1.5e3 AND name = 'O\'Hara; DROP' ;";
         assert_eq!(template.matches(other, dialect), Some(1..other.len() - 2));
-        assert_eq!(Template::key(other), Template::key(first));
+        assert_eq!(QueryTemplate::key(other), QueryTemplate::key(first));
         for sql in [
             " SELECT c FROM t2 WHERE id = 7 AND name = 'ann' ;",
             " SELECT c FROM t1 WHERE id = 7a AND name = 'ann' ;",

@@ -3,7 +3,7 @@
 use mysql_common::constants::ColumnType;
 
 use super::parameters::BULK_EXECUTE;
-use super::{Capabilities, Cursor, Malformed, Shape, StatementId};
+use super::{Capabilities, Cursor, Malformed, ReplyShape, StatementId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command<'a> {
@@ -29,7 +29,7 @@ pub enum ControlCommand<'a> {
     ChangeUser,
     ResetConnection,
     /// Changes nothing that the proxy tracks, and is answered in this shape.
-    Other(Shape),
+    Other(ReplyShape),
 }
 
 impl<'a> Command<'a> {
@@ -95,16 +95,16 @@ impl<'a> ControlCommand<'a> {
             0x1A => Self::ResetStatement(StatementId(cursor.u32()?)),
             0x1F => Self::ResetConnection,
             // Fetch from a cursor.
-            0x1C => cursor.u32().map(|_id| Self::Other(Shape::Rows))?,
+            0x1C => cursor.u32().map(|_id| Self::Other(ReplyShape::Rows))?,
             // Field list.
-            0x04 => Self::Other(Shape::Rows),
+            0x04 => Self::Other(ReplyShape::Rows),
             // Statistics.
-            0x09 => Self::Other(Shape::Text),
+            0x09 => Self::Other(ReplyShape::Text),
             // Binlog dump, by position and by GTID.
-            0x12 | 0x1E => Self::Other(Shape::Binlog),
+            0x12 | 0x1E => Self::Other(ReplyShape::Binlog),
             // Refresh, shutdown, process list, kill, debug, ping, register replica, set option.
             0x07 | 0x08 | 0x0A | 0x0C | 0x0D | 0x0E | 0x15 | 0x1B => {
-                Self::Other(Shape::Results { cursor: false })
+                Self::Other(ReplyShape::Results { cursor: false })
             }
             _ => return Ok(None),
         }))

@@ -21,7 +21,7 @@ pub use greeting::Greeting;
 pub use login::{AuthStep, Login, Plugin};
 pub use outcome::{ServerError, ok_status, set_more_results};
 pub use parameters::{Execute, Types};
-pub use reply::{Ending, Finished, Reply, Shape, Step};
+pub use reply::{Ending, Finished, Reply, ReplyShape, Step};
 pub use statement_id::StatementId;
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ const LOOK_AHEAD: usize = 4096;
 
 /// How a command is answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum ReplyShape {
     /// OK packets and result sets. With `cursor`, a set may stop after its columns.
     Results {
         cursor: bool,
@@ -81,7 +81,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub struct Reply {
-    shape: Shape,
+    shape: ReplyShape,
     capabilities: Capabilities,
     expect: Expect,
     /// What is still to come of a frame that has been judged.
@@ -96,10 +96,10 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(shape: Shape, capabilities: Capabilities) -> Self {
+    pub fn new(shape: ReplyShape, capabilities: Capabilities) -> Self {
         let expect = match shape {
-            Shape::Rows | Shape::Binlog => Expect::Rows,
-            Shape::Results { .. } | Shape::Prepared | Shape::Text => Expect::First,
+            ReplyShape::Rows | ReplyShape::Binlog => Expect::Rows,
+            ReplyShape::Results { .. } | ReplyShape::Prepared | ReplyShape::Text => Expect::First,
         };
         Self {
             shape,
@@ -195,7 +195,7 @@ impl Reply {
             Expect::Columns { left } => self.expect_columns(left - 1),
             Expect::EndOfColumns => {
                 let status = eof_status(body)?;
-                let stops = self.shape == Shape::Results { cursor: true }
+                let stops = self.shape == ReplyShape::Results { cursor: true }
                     && status.contains(Status::CURSOR_EXISTS);
                 if stops {
                     return Ok(self.end_result(status, true));
@@ -214,8 +214,8 @@ impl Reply {
     fn first(&mut self, body: &[u8], is_eof: bool) -> Result<Step, Malformed> {
         let mut cursor = Cursor::new(body, "reply");
         match (self.shape, body.first()) {
-            (Shape::Text, _) => self.expect = Expect::Nothing(Ending::Ok(None)),
-            (Shape::Prepared, _) => {
+            (ReplyShape::Text, _) => self.expect = Expect::Nothing(Ending::Ok(None)),
+            (ReplyShape::Prepared, _) => {
                 cursor.u8()?;
                 let (id, columns, parameters) =
                     (StatementId(cursor.u32()?), cursor.u16()?, cursor.u16()?);
@@ -272,7 +272,7 @@ impl Reply {
     fn end_result(&mut self, status: Status, had_rows: bool) -> Step {
         let more =
             std::mem::take(&mut self.out_parameters) || status.contains(Status::MORE_RESULTS);
-        if more && matches!(self.shape, Shape::Results { .. }) {
+        if more && matches!(self.shape, ReplyShape::Results { .. }) {
             self.expect = Expect::First;
             return Step::Finished(Finished {
                 had_rows,

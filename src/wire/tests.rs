@@ -5,7 +5,7 @@ use super::answer::{Answer, Encoding};
 use super::table::{Column, ColumnKind};
 use super::*;
 
-const QUERY: Shape = Shape::Results { cursor: false };
+const QUERY: ReplyShape = ReplyShape::Results { cursor: false };
 
 fn framings() -> impl Iterator<Item = Capabilities> {
     let eof = Capabilities::DEPRECATE_EOF;
@@ -82,7 +82,7 @@ fn a_reply_ends_at_the_same_byte_however_it_is_cut() {
 fn a_huge_row_that_starts_like_an_eof_is_a_row() {
     for length in [frame::MAX_PAYLOAD, frame::MAX_PAYLOAD + 5] {
         let bytes = packets(&[&vec![0xFE; length], &[0xFE, 0, 0, 2, 0]]);
-        let mut reply = Reply::new(Shape::Rows, Capabilities::empty());
+        let mut reply = Reply::new(ReplyShape::Rows, Capabilities::empty());
         assert_eq!(follow(&mut reply, &bytes, 1 << 16).0, bytes.len());
         assert_eq!(reply.rows(), 1);
     }
@@ -142,7 +142,7 @@ proptest! {
         for login in [Login::parse(&bytes, capabilities), Login::parse_change_user(&bytes, capabilities)] {
             let _ = login.map(|login| (login.without_proof(), login.attribute("a")));
         }
-        for shape in [QUERY, Shape::Results { cursor: true }, Shape::Prepared, Shape::Rows, Shape::Text] {
+        for shape in [QUERY, ReplyShape::Results { cursor: true }, ReplyShape::Prepared, ReplyShape::Rows, ReplyShape::Text] {
             let payloads: Vec<_> = bytes.chunks(piece).collect();
             for stream in [bytes.clone(), packets(&payloads)] {
                 let (passed, _) = follow(&mut Reply::new(shape, capabilities), &stream, piece);

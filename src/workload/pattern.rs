@@ -36,7 +36,7 @@ pub struct Pattern {
 
 /// What is known of a pattern's syntax. Its names are shown and saved only if that is valid.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Validity {
+enum SyntaxCheck {
     #[default]
     Unchecked,
     /// The server has not said. This is sqlparser's word, or the store's.
@@ -49,7 +49,7 @@ enum Validity {
 #[derive(Default)]
 struct PatternState {
     history: History,
-    validity: Validity,
+    syntax: SyntaxCheck,
     is_unsaved: bool,
     /// It has passed eviction's probation.
     is_protected: bool,
@@ -113,16 +113,16 @@ impl Pattern {
     }
 
     fn is_valid(&self) -> bool {
-        if self.state.lock().validity == Validity::Unchecked {
+        if self.state.lock().syntax == SyntaxCheck::Unchecked {
             // Statements wait for the lock, so it is not held while parsing.
             let parses = !self.is_cut && sql::is_valid_syntax(&self.text);
-            let validity = &mut self.state.lock().validity;
-            if *validity == Validity::Unchecked {
-                *validity = Validity::Parses(parses);
+            let syntax = &mut self.state.lock().syntax;
+            if *syntax == SyntaxCheck::Unchecked {
+                *syntax = SyntaxCheck::Parses(parses);
             }
         }
-        let validity = self.state.lock().validity;
-        matches!(validity, Validity::Accepted | Validity::Parses(true))
+        let syntax = self.state.lock().syntax;
+        matches!(syntax, SyntaxCheck::Accepted | SyntaxCheck::Parses(true))
     }
 
     pub fn is_cut(&self) -> bool {
@@ -154,7 +154,7 @@ impl Pattern {
         self.change(now, |state| {
             state.history.record(client, run);
             if run.syntax == Syntax::Accepted {
-                state.validity = Validity::Accepted;
+                state.syntax = SyntaxCheck::Accepted;
             }
         });
     }
@@ -221,10 +221,10 @@ impl Pattern {
         let mut pattern = Self::new(ledger, &record.database, record.hash, &record.text);
         pattern.is_cut |= record.is_cut;
         pattern.with_state(|state| {
-            state.validity = if record.is_accepted {
-                Validity::Accepted
+            state.syntax = if record.is_accepted {
+                SyntaxCheck::Accepted
             } else {
-                Validity::Parses(true)
+                SyntaxCheck::Parses(true)
             };
             state.history = history;
         });
@@ -235,15 +235,15 @@ impl Pattern {
     /// the same pattern.
     pub(super) fn reject(&self) -> bool {
         self.with_state(|state| {
-            if state.validity != Validity::Accepted {
-                (state.validity, state.history) = (Validity::Rejected, History::default());
+            if state.syntax != SyntaxCheck::Accepted {
+                (state.syntax, state.history) = (SyntaxCheck::Rejected, History::default());
             }
-            state.validity == Validity::Rejected
+            state.syntax == SyntaxCheck::Rejected
         })
     }
 
     pub(super) fn is_rejected(&self) -> bool {
-        self.state.lock().validity == Validity::Rejected
+        self.state.lock().syntax == SyntaxCheck::Rejected
     }
 
     pub(super) fn mark_unsaved(&self) {
@@ -266,7 +266,7 @@ impl Pattern {
             hash: self.hash,
             text: self.text.to_vec(),
             is_cut: self.is_cut,
-            is_accepted: self.state.lock().validity == Validity::Accepted,
+            is_accepted: self.state.lock().syntax == SyntaxCheck::Accepted,
             history: history.encode()?,
         })
     }

@@ -56,7 +56,7 @@ fn block_with_prob_refuses_about_its_share_and_counts_every_match() {
     });
     let blocked = verdicts
         .filter_map(|it| it.refusal)
-        .filter(Refusal::is_block)
+        .filter(RuleRefusal::is_block)
         .count();
     assert!((2800..3200).contains(&blocked), "{blocked}");
     let stat = &super::matcher(&rules, &matcher).stats()[0];

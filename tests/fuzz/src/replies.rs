@@ -3,16 +3,16 @@
 use wlm_proxy::wire::answer::{Answer, Encoding};
 use wlm_proxy::wire::frame::{self, HEAD, Head};
 use wlm_proxy::wire::table::{Column, ColumnKind};
-use wlm_proxy::wire::{Capabilities, Ending, Malformed, Reply, Shape, Status, Step};
+use wlm_proxy::wire::{Capabilities, Ending, Malformed, Reply, ReplyShape, Status, Step};
 
-const QUERY: Shape = Shape::Results { cursor: false };
-const SHAPES: [Shape; 6] = [
+const QUERY: ReplyShape = ReplyShape::Results { cursor: false };
+const SHAPES: [ReplyShape; 6] = [
     QUERY,
-    Shape::Results { cursor: true },
-    Shape::Prepared,
-    Shape::Rows,
-    Shape::Binlog,
-    Shape::Text,
+    ReplyShape::Results { cursor: true },
+    ReplyShape::Prepared,
+    ReplyShape::Rows,
+    ReplyShape::Binlog,
+    ReplyShape::Text,
 ];
 /// More than the tracker waits for before it judges a packet.
 const LONG: usize = 4200;

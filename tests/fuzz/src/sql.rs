@@ -3,7 +3,7 @@
 
 use wlm_proxy::sql::names::is_doubtful;
 use wlm_proxy::sql::{
-    Batch, Class, Dialect, Effect, Kind, PatternHash, Shape, Template, mask_passwords, tags,
+    Batch, Class, Dialect, Effect, Kind, PatternHash, QueryTemplate, Shape, mask_passwords, tags,
 };
 
 const VERSIONS: [&[u8]; 2] = [b"8.4.3", b"5.5.5-10.11.6-MariaDB"];
@@ -68,7 +68,7 @@ fn patterns(batch: &Batch) -> Vec<(String, Effect)> {
 
 /// Tries the text's template on the same text with longer and other values.
 fn matches_only_its_like(batch: &Batch, sql: &[u8], dialect: Dialect) {
-    let Some(template) = Template::new(sql, dialect, batch.statements()) else {
+    let Some(template) = QueryTemplate::new(sql, dialect, batch.statements()) else {
         return;
     };
     assert_eq!(
