@@ -72,4 +72,4 @@ bench-parts:
 bench-flood:
 	@$(NEED) $(MARIADB) sysbench:sysbench
 	cargo bench --locked --bench flood -- $(FILTER) $(DURATION:%=--seconds %) \
-		$(REPORTERS:%=--reporters %) $(CHART:%=--chart %)
+		$(RUNS:%=--runs %) $(SKIP:%=--skip %) $(REPORTERS:%=--reporters %) $(CHART:%=--chart %)

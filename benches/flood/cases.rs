@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use crate::measure::{Plan, Way, quartiles, verdict};
 use crate::mixes::Mix;
 use crate::oltp::Oltp;
 use crate::reports::Reports;
@@ -14,62 +15,41 @@ const WARM: u32 = 2;
 const FLOOD: u32 = WARM + 4;
 const SETTLED: u32 = FLOOD + 5;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
-    Direct,
-    Proxy,
-    Protected,
-}
-
 const WAYS: [Way; 3] = [Way::Direct, Way::Proxy, Way::Protected];
-
-impl Way {
-    fn name(self) -> &'static str {
-        ["direct", "proxy", "protected"][self as usize]
-    }
-
-    /// Each proxy is new, with no history.
-    async fn open(self, db: &Db) -> (Endpoint, Option<Proxy>) {
-        if self == Self::Direct {
-            return (db.direct(), None);
-        }
-        let proxy = db.proxy().start().await;
-        if self == Self::Protected {
-            proxy.wlm("wlm enable_protection").await;
-        }
-        (Endpoint::clone(&proxy), Some(proxy))
-    }
-}
 
 pub struct Bench<'a> {
     pub db: &'a Db,
     pub mix: &'a Mix,
     pub reports: Reports,
     pub seconds: u32,
+    pub plan: Plan,
 }
 
 pub async fn until(start: Instant, seconds: u32) {
     sleep_until(start + Duration::from_secs(seconds.into())).await;
 }
 
-fn verdict(target: &str, is_met: bool) {
-    println!("  {target}: {}", if is_met { "met" } else { "MISSED" });
-}
-
 impl Bench<'_> {
     /// Each way is compared with its own quiet seconds, just before.
     pub async fn flood(&self) {
         let Self { db, mix, .. } = *self;
-        println!(
-            "  {:<10}{:>11}{:>11}{:>7}{:>11}{:>11}{:>7}{:>9}",
-            "", "quiet tx/s", "flood tx/s", "kept", "quiet p99", "flood p99", "rise", "reports"
-        );
-        for way in WAYS {
+        let columns = [
+            "quiet tx/s",
+            "kept in the flood, %",
+            "quiet p99, ms",
+            "its rise, times",
+            "reports finished",
+        ];
+        let run = async |way: Way| {
             let (endpoint, _proxy) = way.open(db).await;
             let (start, end) = (Instant::now(), SETTLED + self.seconds);
             let oltp = Oltp::start(db, &endpoint, mix, end);
             until(start, FLOOD).await;
-            let flood = self.reports.flood(db, &endpoint, usize::MAX).await;
+            let flood = self
+                .reports
+                .for_way(way)
+                .flood(db, &endpoint, usize::MAX)
+                .await;
             until(start, SETTLED).await;
             let before = flood.finished();
             until(start, end).await;
@@ -83,38 +63,27 @@ impl Bench<'_> {
                 100.0 * flooded.per_second / quiet.per_second,
                 flooded.p99_ms / quiet.p99_ms,
             );
-            println!(
-                "  {:<10}{:>11.0}{:>11.0}{kept:>6.0}%{:>8.2} ms{:>8.2} ms{rise:>6.2}x{reports:>9}",
-                way.name(),
-                quiet.per_second,
-                flooded.per_second,
-                quiet.p99_ms,
-                flooded.p99_ms
-            );
-            if way == Way::Protected {
-                verdict("OLTP keeps at least 75%", kept >= 75.0);
-                verdict("its p99 rises at most 2.2 times", rise <= 2.2);
-                verdict("reports keep finishing", reports > 0);
-            }
-        }
+            [quiet.per_second, kept, quiet.p99_ms, rise, reports as f64]
+        };
+        let ways = [Way::Direct, Way::Proxy, Way::Ideal, Way::Protected];
+        let medians = self.plan.measure(&ways, columns, run).await;
+        medians.expect("OLTP keeps at least 75%", |[_, kept, ..]| kept >= 75.0);
+        medians.expect("its p99 rises at most 2.2 times", |[.., rise, _]| {
+            rise <= 2.2
+        });
+        medians.expect("reports keep finishing", |[.., reports]| reports > 0.0);
     }
 
     /// Reports that share the server all end together, so a fixed batch is timed.
     pub async fn reports_alone(&self) {
-        let mut rates = Vec::new();
-        for way in WAYS {
+        let run = async |way: Way| {
             let (endpoint, _proxy) = way.open(self.db).await;
             let flood = self.reports.flood(self.db, &endpoint, 1).await;
             let start = Instant::now();
-            let rate = flood.run_out().await as f64 / start.elapsed().as_secs_f64();
-            println!("  {:<10}{rate:>7.2} reports/s", way.name());
-            rates.push(rate);
-        }
-        let share = 100.0 * rates[2] / rates[1];
-        verdict(
-            &format!("{share:.0}% of the unprotected proxy, at least 90%"),
-            share >= 90.0,
-        );
+            [flood.run_out().await as f64 / start.elapsed().as_secs_f64()]
+        };
+        let medians = self.plan.measure(&WAYS, ["reports/s"], run).await;
+        medians.expect_share(0, Way::Proxy, 90.0);
     }
 
     /// The ways take turns of a second, so that drift of the machine hits them alike.
@@ -153,9 +122,4 @@ impl Bench<'_> {
             cost < 3.0,
         );
     }
-}
-
-fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }

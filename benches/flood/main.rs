@@ -6,9 +6,12 @@
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
+mod application;
 mod cases;
 mod chart;
+mod everyday;
 mod impatience;
+mod measure;
 mod mixes;
 mod oltp;
 mod priorities;
@@ -20,6 +23,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use cases::Bench;
+use measure::{Plan, Way};
 use mixes::{MIXES, Mix};
 use reports::Reports;
 use support::{Db, Flavor};
@@ -28,9 +32,15 @@ const CASES: [&str; 3] = ["flood", "reports-alone", "oltp-alone"];
 
 #[derive(Parser)]
 struct Options {
-    /// Runs only the cases whose name, such as `mariadb/scans/flood`, holds this
+    /// Runs only the cases whose name, such as `mariadb/scans/flood`, holds one of these
     #[arg(default_value = "")]
-    filter: String,
+    filter: Vec<String>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// Leaves out these ways to reach the server
+    #[arg(long, value_delimiter = ',')]
+    skip: Vec<Way>,
     /// How long each measurement of OLTP lasts
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
@@ -60,10 +70,13 @@ async fn main() -> ExitCode {
     let mut has_run = false;
     for flavor in installed_servers() {
         let name = |mix: &Mix, case: &str| format!("{}/{}/{case}", flavor.name(), mix.name);
-        let cases = |mix| {
+        let cases = |mix: &Mix| {
+            // The everyday cases take their reports and their OLTP from the first mix.
+            let everyday = everyday::CASES.iter().filter(|_| mix.name == MIXES[0].name);
             CASES
                 .into_iter()
-                .filter(|case| name(mix, case).contains(&options.filter))
+                .chain(everyday.copied())
+                .filter(|case| options.filter.iter().any(|it| name(mix, case).contains(it)))
                 .collect::<Vec<_>>()
         };
         let mut db = None;
@@ -78,7 +91,8 @@ async fn main() -> ExitCode {
                 match case {
                     "flood" => bench.flood().await,
                     "reports-alone" => bench.reports_alone().await,
-                    _ => bench.oltp_alone().await,
+                    "oltp-alone" => bench.oltp_alone().await,
+                    _ => bench.everyday(case).await,
                 }
             }
             has_run = true;
@@ -92,10 +106,10 @@ async fn main() -> ExitCode {
         ];
         eprintln!(
             "No case matches '{}'. Names are {}/{}/{}, SERVER/impatience/direct|proxy and mysql/priorities.",
-            options.filter,
+            options.filter.join(" "),
             flavors.join("|"),
             mixes.join("|"),
-            CASES.join("|")
+            [&CASES, everyday::CASES].concat().join("|")
         );
         return ExitCode::FAILURE;
     }
@@ -106,7 +120,7 @@ async fn main() -> ExitCode {
 async fn run_queue_cases(flavor: Flavor, options: &Options) -> bool {
     let is_wanted = |case: &str| {
         let name = format!("{}/{case}", flavor.name());
-        let is_wanted = name.contains(&options.filter);
+        let is_wanted = options.filter.iter().any(|it| name.contains(it));
         if is_wanted {
             println!("\n{name}");
         }
@@ -150,6 +164,10 @@ async fn bench<'a>(db: &'a Db, mix: &'a Mix, options: &Options) -> Bench<'a> {
         mix,
         reports,
         seconds: options.seconds,
+        plan: Plan {
+            runs: options.runs.into(),
+            skipped: options.skip.clone(),
+        },
     }
 }
 

@@ -6,11 +6,15 @@ use std::time::Instant;
 
 use tokio::task::JoinSet;
 
+use crate::measure::Way;
 use crate::mixes::{Mix, ROWS};
 use crate::support::*;
 
+#[derive(Clone)]
 pub struct Reports {
     texts: Arc<[String]>,
+    /// How many rows the last of them reads.
+    rows: f64,
     pub clients: usize,
     /// What one takes on the idle server, on average.
     pub seconds_each: f64,
@@ -25,18 +29,35 @@ impl Reports {
             conn.run(&text.replace("{n}", "0")).await;
             start.elapsed().as_secs_f64()
         };
-        let (mut texts, mut total) = (Vec::new(), 0.0);
+        let (mut texts, mut total, mut rows) = (Vec::new(), 0.0, 0.0);
         for report in mix.reports {
             let over = |rows: f64| report.replace("{rows}", &(rows as u32).to_string());
             let share = mix.report_seconds / time(&over(ROWS.into())).await;
-            let text = over(f64::from(ROWS) * share.min(1.0));
+            rows = f64::from(ROWS) * share.min(1.0);
+            let text = over(rows);
             total += time(&text).await;
             texts.push(text);
         }
         Self {
             seconds_each: total / texts.len() as f64,
             texts: texts.into(),
+            rows,
             clients: mix.reporters,
+        }
+    }
+
+    /// The mix's last report, over this share of its rows.
+    pub fn sized(&self, mix: &Mix, share: f64, number: usize) -> String {
+        let (report, rows) = (mix.reports.last().unwrap(), (self.rows * share) as u32);
+        report
+            .replace("{rows}", &rows.max(1).to_string())
+            .replace("{n}", &number.to_string())
+    }
+
+    pub fn for_way(&self, way: Way) -> Self {
+        Self {
+            clients: if way == Way::Ideal { 1 } else { self.clients },
+            ..self.clone()
         }
     }
 
@@ -92,13 +113,24 @@ impl Flood {
     pub async fn stop(mut self, db: &Db) {
         assert!(self.clients.try_join_next().is_none(), "a report failed");
         self.clients.shutdown().await;
-        let mut root = db.root().await;
-        for id in &self.ids {
-            // A connection that has already gone gives an error.
-            let _ = root.try_rows(&format!("KILL {id}")).await;
-        }
-        for id in self.ids {
-            eventually("a report to stop", async || !db.is_connected(id).await).await;
-        }
+        kill(db, &self.ids).await;
     }
+}
+
+/// Returns once the server has closed these connections.
+pub async fn kill(db: &Db, ids: &[u32]) {
+    let mut root = db.root().await;
+    for id in ids {
+        // A connection that has already gone gives an error.
+        let _ = root.try_rows(&format!("KILL {id}")).await;
+    }
+    let ids = Vec::from_iter(ids.iter().map(u32::to_string)).join(", ");
+    let left = format!(
+        "SELECT 1 FROM {} WHERE id IN ({ids})",
+        db.flavor.processlist()
+    );
+    eventually("the clients to stop", async || {
+        db.rows(&left).await.is_empty()
+    })
+    .await;
 }

@@ -1,74 +1,31 @@
-//! What protection has made of one statement, and the trial that it may hold.
+//! What protection has made of one query, and what it knows of one session.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use crate::groups::Route;
-use crate::groups::protection::Trials;
+use crate::groups::protection::{Case, Conduct, PoolFull};
 
 #[derive(Default)]
 pub(super) struct Placement {
-    /// Where it takes its slot instead of in its leaf.
-    pub lane: Option<Route>,
-    /// From what time on it is long. `None` if there is nothing to learn from its end.
-    pub long: Option<Duration>,
-    pub trial: Option<Trial>,
-    pub has_trusted_session: bool,
-    /// Whether its time says something about the load on the server.
-    pub is_gauged: bool,
-    /// Whether its pattern already knows that this run is long.
-    pub is_noted: bool,
+    /// `None` if protection has nothing to decide or to learn.
+    pub case: Option<Case>,
+    /// Others may be waiting for its session's locks.
+    pub holds_locks: bool,
+    /// It has been put ahead of longer queries in its lane.
+    pub is_promoted: bool,
 }
 
-pub(super) struct TrialPlaces {
-    /// Indexed by whether the statement is trusted.
-    trials: [Mutex<Trials>; 2],
-    pub freed: Notify,
-}
-
-/// A place in [`Trials`], given back when dropped.
-pub(super) struct Trial {
-    places: Arc<TrialPlaces>,
-    is_trusted: bool,
-    was_long: Option<bool>,
+#[derive(Default)]
+pub(super) struct SessionRecord {
+    pub conduct: Mutex<Conduct>,
+    /// Why its pool has no room for another waiter, and until when that stands.
+    pub pool_full: Mutex<Option<(PoolFull, Instant)>>,
 }
 
 impl Placement {
-    pub fn end_trial(&mut self, was_long: Option<bool>) {
-        if let Some(mut trial) = self.trial.take() {
-            trial.was_long = was_long;
-        }
-    }
-}
-
-impl TrialPlaces {
-    pub fn new(now: Instant) -> Arc<Self> {
-        Arc::new(Self {
-            trials: [Trials::untrusted(now), Trials::trusted(now)].map(Mutex::new),
-            freed: Notify::new(),
-        })
-    }
-
-    pub fn begin(self: &Arc<Self>, now: Instant, is_trusted: bool) -> Option<Trial> {
-        let is_free = self.trials[usize::from(is_trusted)].lock().begin(now);
-        is_free.then(|| Trial {
-            places: Arc::clone(self),
-            is_trusted,
-            was_long: None,
-        })
-    }
-}
-
-impl Drop for Trial {
-    fn drop(&mut self) {
-        let now = Instant::now();
-        let mut trials = self.places.trials[usize::from(self.is_trusted)].lock();
-        trials.end(now, self.was_long);
-        if trials.is_crowded(now) {
-            self.places.freed.notify_one();
-        }
+    /// Whether it may be refused to keep its pool's connections free.
+    pub fn may_be_shed(&self) -> bool {
+        !self.holds_locks && self.case.as_ref().is_some_and(|case| !case.is_deferred())
     }
 }

@@ -1,5 +1,5 @@
-//! Automatic protection at work: hands long statements to their lane, lets few unknown ones start
-//! at a time, and learns from each that ends.
+//! Automatic protection at work: puts each query before the triage, and hands those that it holds
+//! back to their lane.
 //!
 //! A statement in a lane still belongs to its leaf as far as rules go; only its slot is elsewhere.
 
@@ -7,48 +7,63 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::meter::Meter;
-use super::placement::TrialPlaces;
 use super::query::{Query, Routing};
+use super::registry::SessionEntry;
 use super::statement::ParsedStatement;
-use crate::groups::protection::{Gauge, Length, Reading};
+use crate::groups::protection::{LaneRun, PoolFull, Sender, Timing, Triage, is_known_long};
 use crate::groups::{DEFAULT_LONG_QUERY_TIME, Route, Tree};
-use crate::workload::{Client, Facts, Pattern, Progress};
+use crate::workload::{Client, Facts, Progress};
 
-/// How long a statement can wait for a row lock before the sampler has seen it.
-const UNSEEN_WAIT: Duration = Duration::from_millis(200);
-/// After this many short statements in a row, a session's unknown ones no longer compete for a
-/// trial with those of sessions that may be sending a flood.
-const TRUSTED_STREAK: u32 = 8;
+/// How many of the runs that end in one tick are passed on to the controllers.
+const RUNS_PER_TICK: usize = 256;
 
 pub(super) struct Protection {
-    gauge: Mutex<Gauge>,
-    places: Arc<TrialPlaces>,
+    pub triage: Triage,
+    /// A query has ended for which one in a lane may be waiting.
+    pub waiter_freed: Notify,
+    /// The queries that have ended in adaptive groups since the last tick.
+    pub runs: Mutex<Vec<(Route, LaneRun)>>,
 }
-
-/// How many short statements a session has run since its last long one.
-#[derive(Default)]
-pub(super) struct Streak(u32);
 
 fn is_covered(routing: &Routing) -> bool {
     routing.is_work && !routing.fired.is_exempt()
 }
 
-fn surely_worked(meter: &Meter, pattern: &Pattern) -> Duration {
-    if pattern.shape().takes_locks {
-        meter.worked.saturating_sub(UNSEEN_WAIT)
-    } else {
-        meter.worked
-    }
+/// The first statement that protection covers stands for its query.
+fn sender<'a>(
+    entry: &'a SessionEntry,
+    statements: &'a [ParsedStatement],
+    routings: &[Routing],
+) -> Option<Sender<'a>> {
+    let statement = &statements[routings.iter().find(|it| is_covered(it))?.statement];
+    Some(Sender {
+        session: entry.thread.id,
+        conduct: &entry.record.conduct,
+        sql: &statement.sql,
+        dialect: statement.dialect,
+    })
 }
 
-fn facts<'a>(
-    statement: &'a ParsedStatement,
-    routing: &Routing,
-    client: &'a Arc<Client>,
-) -> Facts<'a> {
-    statement.facts(client, routing.asked, Progress::default())
+/// From what time on the query is long, if it has a lane to go to.
+fn long_time(query: &Query, of: impl Fn(&Route) -> Option<Duration>) -> Option<Duration> {
+    let covered = query.routings.iter().filter(|it| is_covered(it));
+    covered.filter_map(|it| of(&it.route)).min()
+}
+
+fn hand_over(query: &mut Query, is_in_lane: bool, client: &Arc<Client>, tree: &Tree) {
+    for (statement, routing) in query.routed_mut() {
+        let handover = tree.long_queries(&routing.route);
+        let path = handover
+            .filter(|_| is_in_lane && is_covered(routing))
+            .map(|(_, path)| path);
+        if path != routing.lane.as_ref().map(|lane| &**lane.declared()) {
+            let facts = statement.facts(client, routing.asked, Progress::default());
+            routing.lane = path.and_then(|path| tree.target(path, &facts));
+        }
+    }
 }
 
 /// The lane to which the statement's history sends it, for `wlm explain`.
@@ -57,14 +72,15 @@ pub(super) fn known_lane(routing: &Routing, facts: &Facts, tree: &Tree) -> Optio
         .route
         .long_queries()
         .filter(|_| is_covered(routing))?;
-    (Length::of(facts.pattern, long) == Length::Long).then(|| tree.target(path, facts))?
+    is_known_long(facts.pattern, Instant::now(), long).then(|| tree.target(path, facts))?
 }
 
 impl Protection {
     pub fn new(now: Instant) -> Self {
         Self {
-            gauge: Mutex::new(Gauge::new(now)),
-            places: TrialPlaces::new(now),
+            triage: Triage::new(now),
+            waiter_freed: Notify::new(),
+            runs: Mutex::default(),
         }
     }
 
@@ -73,143 +89,141 @@ impl Protection {
         &self,
         now: Instant,
         query: &mut Query,
+        entry: &SessionEntry,
         client: &Arc<Client>,
-        streak: &Streak,
+        holds_locks: bool,
         tree: &Tree,
     ) {
-        let mut needs_trial = true;
-        for (statement, routing) in query.routed_mut().filter(|(_, it)| is_covered(it)) {
-            routing.placement.has_trusted_session = streak.0 >= TRUSTED_STREAK;
-            let route = routing.route.clone();
-            let facts = facts(statement, routing, client);
-            self.place(
-                now,
-                &facts,
-                routing,
-                route.long_queries(),
-                &mut needs_trial,
-                tree,
-            );
-        }
-    }
-
-    /// Decides where a statement that has not started belongs. A query needs one trial at most.
-    fn place(
-        &self,
-        now: Instant,
-        facts: &Facts,
-        routing: &mut Routing,
-        handover: Option<(Duration, &str)>,
-        needs_trial: &mut bool,
-        tree: &Tree,
-    ) {
-        let long = handover.map_or(DEFAULT_LONG_QUERY_TIME, |(long, _)| long);
-        let length = Length::of(facts.pattern, long);
-        let placement = &mut routing.placement;
-        let path = handover.map(|(_, path)| path).filter(|_| match length {
-            Length::Short => false,
-            Length::Long => true,
-            Length::Unknown | Length::Troubled if std::mem::take(needs_trial) => {
-                let is_trusted = placement.has_trusted_session || length == Length::Troubled;
-                placement.trial = placement
-                    .trial
-                    .take()
-                    .or_else(|| self.places.begin(now, is_trusted));
-                placement.trial.is_none()
-            }
-            Length::Unknown | Length::Troubled => false,
-        });
-        placement.long = Some(long);
-        placement.is_gauged = matches!(length, Length::Short | Length::Troubled)
-            && path.is_none()
-            && !routing.route.is_adaptive();
-        if path.is_some() {
-            placement.end_trial(None);
-        }
-        if path != placement.lane.as_ref().map(|lane| &**lane.declared()) {
-            placement.lane = path.and_then(|path| tree.target(path, facts));
-        }
-    }
-
-    /// Waits until a trial has ended for which a statement may be waiting.
-    pub async fn trial_freed(&self) {
-        self.places.freed.notified().await;
-    }
-
-    pub fn read_gauge(&self, now: Instant, is_calm: bool, running: u32) -> Reading {
-        self.gauge.lock().read(now, is_calm, running)
-    }
-
-    /// Learns from a query that has ended, before its history does. `last` is the ordinal of the
-    /// last statement that started. The time of a long query is not laid on any one statement.
-    pub fn learn(
-        &self,
-        query: &mut Query,
-        meter: &Meter,
-        was_stopped: bool,
-        last: usize,
-        streak: &mut Streak,
-    ) {
-        let is_alone = query.routings.len() == 1;
-        for (statement, routing) in query.routed_mut().take_while(|(it, _)| it.ordinal <= last) {
-            let (pattern, placement) = (&statement.pattern, &mut routing.placement);
-            let Some(long) = placement.long else { continue };
-            let long = {
-                let mut gauge = self.gauge.lock();
-                if is_alone && placement.is_gauged && !was_stopped {
-                    gauge.record(pattern, meter.worked);
-                }
-                gauge.stretched(long)
-            };
-            let was_long = placement.is_noted || surely_worked(meter, pattern) >= long;
-            if !was_long && was_stopped {
-                continue;
-            }
-            if !was_long || (is_alone && !placement.is_noted) {
-                Length::note(pattern, long, was_long);
-            }
-            placement.end_trial(Some(was_long));
-            streak.0 = if was_long {
-                0
-            } else {
-                streak.0.saturating_add(1)
-            };
-        }
-    }
-
-    /// Moves a running statement that has turned out long. Its pattern hears of it at once, so that
-    /// others like it wait without this one having to end first.
-    pub fn follow(&self, query: &mut Query, client: &Arc<Client>, meter: &Meter, tree: &Tree) {
-        let is_alone = query.routings.len() == 1;
-        for (statement, routing) in query.routed_mut().filter(|(_, it)| !it.placement.is_noted) {
-            let Some((long, path)) = tree
-                .long_queries(&routing.route)
-                .filter(|_| is_covered(routing))
-            else {
-                continue;
-            };
-            if surely_worked(meter, &statement.pattern) >= self.gauge.lock().stretched(long) {
-                if is_alone {
-                    Length::note(&statement.pattern, long, true);
-                }
-                routing.placement.lane = tree.target(path, &facts(statement, routing, client));
-                routing.placement.is_noted = true;
-                routing.placement.end_trial(Some(true));
-            } else if !meter.is_working() {
-                routing.placement.end_trial(None);
-            }
+        query.placement.holds_locks = holds_locks;
+        let long = long_time(query, |route| Some(route.long_queries()?.0));
+        if self.place(now, query, entry, long) {
+            hand_over(query, true, client, tree);
         }
     }
 
     /// What is known of a waiter's pattern may have changed, and so may the tree and the rules.
-    pub fn reconsider(&self, now: Instant, query: &mut Query, client: &Arc<Client>, tree: &Tree) {
-        let mut needs_trial = true;
-        for (statement, routing) in query.routed_mut().filter(|(_, it)| it.is_work) {
-            let handover = tree
-                .long_queries(&routing.route)
-                .filter(|_| is_covered(routing));
-            let facts = facts(statement, routing, client);
-            self.place(now, &facts, routing, handover, &mut needs_trial, tree);
+    pub fn reconsider(
+        &self,
+        now: Instant,
+        query: &mut Query,
+        entry: &SessionEntry,
+        client: &Arc<Client>,
+        tree: &Tree,
+    ) {
+        let long = long_time(query, |route| Some(tree.long_queries(route)?.0));
+        let is_in_lane = self.place(now, query, entry, long);
+        hand_over(query, is_in_lane, client, tree);
+    }
+
+    fn open_case(&self, query: &mut Query, long: Option<Duration>) {
+        let long = long.unwrap_or(DEFAULT_LONG_QUERY_TIME);
+        if let Some(case) = &mut query.placement.case {
+            return case.set_long(long);
+        }
+        let covered = query.routed().filter(|(_, it)| is_covered(it));
+        query.placement.case = self.triage.open(covered.map(|(it, _)| &it.pattern), long);
+    }
+
+    /// Whether a query that has not started belongs in its lane.
+    fn place(
+        &self,
+        now: Instant,
+        query: &mut Query,
+        entry: &SessionEntry,
+        long: Option<Duration>,
+    ) -> bool {
+        self.open_case(query, long);
+        let placement = &mut query.placement;
+        let (Some(case), Some(sender)) = (
+            &mut placement.case,
+            sender(entry, &query.statements, &query.routings),
+        ) else {
+            placement.case = None;
+            return false;
+        };
+        if long.is_none() {
+            self.triage.observe(now, case, sender);
+            return false;
+        }
+        self.triage.place(now, case, placement.holds_locks, sender)
+    }
+
+    /// Why a query that would have to wait is refused instead.
+    pub fn shed(&self, now: Instant, query: &Query, entry: &SessionEntry) -> Option<PoolFull> {
+        if !query.is_in_lane() || !query.placement.may_be_shed() {
+            return None;
+        }
+        let (full, _) = entry
+            .record
+            .pool_full
+            .lock()
+            .filter(|(_, until)| now < *until)?;
+        entry.record.conduct.lock().note_refusal();
+        Some(full)
+    }
+
+    /// Moves a running query that has turned out long.
+    pub fn follow(
+        &self,
+        started: Instant,
+        query: &mut Query,
+        entry: &SessionEntry,
+        client: &Arc<Client>,
+        meter: &Meter,
+        tree: &Tree,
+    ) {
+        let Some(long) = long_time(query, |route| Some(tree.long_queries(route)?.0)) else {
+            return;
+        };
+        self.open_case(query, Some(long));
+        let timing = Timing {
+            started,
+            worked: meter.worked,
+        };
+        if let Some(case) = &mut query.placement.case
+            && let Some(sender) = sender(entry, &query.statements, &query.routings)
+            && self
+                .triage
+                .follow(Instant::now(), case, timing, meter.is_working(), sender)
+        {
+            hand_over(query, true, client, tree);
+        }
+    }
+
+    /// Learns from a query that has ended, before its history does. `last` is the ordinal of the
+    /// last statement that started.
+    pub fn learn(
+        &self,
+        now: Instant,
+        query: &mut Query,
+        entry: &SessionEntry,
+        timing: Timing,
+        was_stopped: bool,
+        last: usize,
+    ) {
+        let Some(case) = &mut query.placement.case else {
+            return;
+        };
+        let Some(sender) = sender(entry, &query.statements, &query.routings) else {
+            return;
+        };
+        let is_cut_short =
+            was_stopped || query.statements.last().is_some_and(|it| it.ordinal > last);
+        let adaptive = query.limits.route.as_ref().filter(|it| it.is_adaptive());
+        if self
+            .triage
+            .finish(now, case, timing, is_cut_short, adaptive.is_none(), sender)
+        {
+            self.waiter_freed.notify_one();
+        }
+        // A short query that has strayed into a lane says nothing of the lane's work.
+        if let Some(route) = adaptive.filter(|_| !is_cut_short)
+            && (case.is_long() || query.routings.iter().all(|it| it.lane.is_none()))
+        {
+            let mut runs = self.runs.lock();
+            if runs.len() < RUNS_PER_TICK {
+                runs.push((route.clone(), case.lane_run(now, timing.worked)));
+            }
         }
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct Query {
     /// One for each statement that selectors and rules look at: any but a control statement.
     pub routings: Vec<Routing>,
     pub limits: EffectiveLimits,
+    pub placement: Placement,
 }
 
 /// Where one statement goes, and on what terms.
@@ -27,7 +28,8 @@ pub(super) struct Routing {
     /// Whether it needs a slot.
     pub is_work: bool,
     pub route: Route,
-    pub placement: Placement,
+    /// Where protection has it take its slot instead.
+    pub lane: Option<Route>,
     pub fired: Fired,
     /// Stands in for `fired` during a pause, so that a rule which only counted still acts after it.
     counted: Option<Box<Fired>>,
@@ -56,6 +58,7 @@ impl Query {
             statements: Vec::with_capacity(1),
             routings: Vec::with_capacity(1),
             limits: EffectiveLimits::default(),
+            placement: Placement::default(),
         })
     }
 
@@ -82,6 +85,12 @@ impl Query {
         Some(&self.statements[routing.statement])
     }
 
+    /// Whether its slot is one that protection has given it in a lane.
+    pub fn is_in_lane(&self) -> bool {
+        let mut lanes = self.routings.iter().filter_map(|it| it.lane.as_ref());
+        lanes.any(|lane| Some(lane) == self.limits.route.as_ref())
+    }
+
     /// Whether nothing in its text writes. The last statement must be a read, since a cancelled
     /// query's last result is replaced by an error.
     pub fn reads_only(&self) -> bool {
@@ -100,8 +109,7 @@ impl Query {
                     .long_queries()
                     .map_or(DEFAULT_LONG_QUERY_TIME, |(long, _)| long);
                 let usual = statement.pattern.figure(Measure::ExecutionTime, Stat::P90);
-                routing.placement.lane.is_none()
-                    && usual.is_some_and(|it| Duration::from_micros(it) < long)
+                routing.lane.is_none() && usual.is_some_and(|it| Duration::from_micros(it) < long)
             })
     }
 
@@ -112,6 +120,7 @@ impl Query {
         self.routings.clear();
         self.routings.shrink_to(1);
         self.limits = EffectiveLimits::default();
+        self.placement = Placement::default();
     }
 }
 
@@ -121,7 +130,7 @@ impl Routing {
             statement,
             is_work: class == Class::Work,
             route,
-            placement: Placement::default(),
+            lane: None,
             fired: Fired::default(),
             counted: None,
             asked,
@@ -133,7 +142,7 @@ impl Routing {
 
     /// Where it takes its slot.
     fn slot_route(&self) -> &Route {
-        self.placement.lane.as_ref().unwrap_or(&self.route)
+        self.lane.as_ref().unwrap_or(&self.route)
     }
 
     /// Where firings are noted. Those of a pause are only counted, and must not use up the rules.
@@ -158,7 +167,7 @@ impl Routing {
         }
         if let Some(route) = verdict.target().and_then(|group| tree.target(group, facts)) {
             self.route = route;
-            self.placement = Placement::default();
+            self.lane = None;
         }
         self.priority = verdict.priority.unwrap_or(self.priority);
         self.query_timeout = verdict.query_timeout.or(self.query_timeout.take());

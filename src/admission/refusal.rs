@@ -7,6 +7,7 @@ use opensrv_mysql::ErrorKind;
 
 use super::statement::MAX_EXECUTED_BYTES;
 use crate::groups::Why;
+use crate::groups::protection::PoolFull;
 use crate::notation::show_duration;
 use crate::rules::{self, Rule, Ruling};
 use crate::sql::Batch;
@@ -19,6 +20,8 @@ pub enum Refusal {
     IdleSession(Arc<Rule>),
     #[error("{0}")]
     Queue(Why),
+    #[error("{0}")]
+    PoolFull(PoolFull),
     #[error("no selector matches this statement; `wlm list_selector` shows them")]
     NoSelector,
     #[error("ran past query_timeout={}, set by rule '{}'", show_duration(.0.value), .0.rule.name)]
@@ -61,6 +64,7 @@ impl Refusal {
             Self::Queue(Why::QueueFull { .. }) => (ER_USER_LIMIT_REACHED, "queue_full"),
             Self::Queue(Why::Timeout { .. }) => (ER_USER_LIMIT_REACHED, "queue_timeout"),
             Self::Queue(Why::TooManyInstances { .. }) => (ER_USER_LIMIT_REACHED, "group_instances"),
+            Self::PoolFull(_) => (ER_USER_LIMIT_REACHED, "pool_share"),
             Self::NoSelector => (ER_USER_LIMIT_REACHED, "no_selector"),
             Self::QueryTimeout(_) => (ER_QUERY_INTERRUPTED, "query_timeout"),
             Self::ExecutionTime { .. } => (ER_QUERY_INTERRUPTED, "max_execution_time"),

@@ -14,6 +14,7 @@ use super::holdings::{Held, Touched};
 use super::last_statement::LastStatement;
 use super::lifecycle::{Lifecycle, Serial};
 use super::meter::Meter;
+use super::placement::SessionRecord;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Queues;
 use crate::backend::ServerThread;
@@ -33,6 +34,7 @@ pub(super) struct SessionEntry {
     /// Its id is the client's too.
     pub thread: ServerThread,
     pub status: Mutex<SessionStatus>,
+    pub record: SessionRecord,
     /// Whether `status` is worth a look; lets the drivers pass over idle sessions.
     is_busy: AtomicBool,
     may_hold_locks: AtomicBool,
@@ -97,6 +99,7 @@ impl Registry {
                 is_under_review: false,
                 last_abandoned: None,
             }),
+            record: SessionRecord::default(),
             is_busy: AtomicBool::new(false),
             may_hold_locks: AtomicBool::new(false),
             rows: AtomicU64::new(0),

@@ -98,12 +98,7 @@ impl Admission {
             queues,
             backend,
         };
-        let lane_keeper = LaneKeeper {
-            registry,
-            queues,
-            protection: &self.protection,
-            controllers: Default::default(),
-        };
+        let lane_keeper = LaneKeeper::new(registry, queues, &self.canceller, &self.protection);
         let lock_monitor = LockMonitor {
             registry,
             queues,

@@ -18,14 +18,14 @@ use super::journal::{About, Execution};
 use super::judge::Judge;
 use super::last_statement::{LastStatement, blank_pattern};
 use super::lifecycle::{Arrival, Clearance, Directive, Serial};
-use super::protection::Streak;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Turn;
 use super::refusal::Refusal;
-use super::registry::SessionEntry;
+use super::registry::{SessionEntry, SessionStatus};
 use super::service::Admission;
 use super::statement::ParsedStatement;
 use crate::backend::ServerThread;
+use crate::groups::protection::Timing;
 use crate::groups::{self, Claim, Ticket, Why};
 use crate::sql::{Effect, Priority};
 use crate::wire::Ending;
@@ -40,7 +40,6 @@ pub struct SessionHandle {
     entry: Arc<SessionEntry>,
     client: Arc<Client>,
     judge: Judge,
-    streak: Streak,
     /// The next query, unless the registry has it.
     query: Option<Box<Query>>,
     /// As the registry has it.
@@ -112,7 +111,6 @@ impl SessionHandle {
             admission,
             client,
             judge: Judge::new(thread.id),
-            streak: Streak::default(),
             query: None,
             published: Aftermath::default(),
             may_hold_slot: false,
@@ -229,6 +227,9 @@ impl SessionHandle {
         self.entry.rows.store(0, Relaxed);
         self.entry.bytes.store(0, Relaxed);
         self.entry.publish(&status);
+        if turn.is_some() {
+            self.shed(now, &mut status);
+        }
         drop(status);
         Ok(Permit {
             session: self,
@@ -251,9 +252,15 @@ impl SessionHandle {
         self.judge
             .judge(now, &policy, &admission.journal, client, priority, query)?;
         if policy.tree.has_protection() && !policy.paused {
-            admission
-                .protection
-                .receive(now, query, client, &self.streak, &policy.tree);
+            let holds_locks = self.published.held.is_holder();
+            admission.protection.receive(
+                now,
+                query,
+                &self.entry,
+                client,
+                holds_locks,
+                &policy.tree,
+            );
         }
         query.limits = EffectiveLimits::of(&query.routings);
         Ok(())
@@ -295,6 +302,19 @@ impl SessionHandle {
                 groups::Arrival::Refuse(why) => Err(why),
             }
         })
+    }
+
+    /// Refuses a query that has had to queue, if its application's pool cannot spare the connection.
+    fn shed(&self, now: Instant, status: &mut SessionStatus) {
+        let Admission {
+            protection,
+            canceller,
+            ..
+        } = &*self.admission;
+        let query = status.query.as_deref();
+        if let Some(full) = query.and_then(|it| protection.shed(now, it, &self.entry)) {
+            canceller.stop(&self.entry, status, &Refusal::PoolFull(full));
+        }
     }
 
     fn refuse_at_queue(&mut self, query: Box<Query>, why: Why) -> Box<Refusal> {
@@ -610,12 +630,17 @@ impl Permit<'_> {
                 syntax,
             };
             meter.close(execution.executed);
+            let timing = Timing {
+                started,
+                worked: meter.worked,
+            };
             admission.protection.learn(
+                end.at,
                 query,
-                &meter,
+                &session.entry,
+                timing,
                 was_stopped,
                 end.marks.len(),
-                &mut session.streak,
             );
             admission.journal.ran(&session.client, query, &execution);
         }

@@ -10,6 +10,7 @@
 mod charset;
 mod dialect;
 mod lexer;
+mod literals;
 mod lookup;
 mod mode_flags;
 mod named_locks;
@@ -28,6 +29,7 @@ mod tests;
 
 pub use charset::Charset;
 pub use dialect::{Dialect, Flavor};
+pub use literals::literals;
 pub use mode_flags::ModeFlags;
 pub use named_locks::sole_lock_name;
 pub use passwords::mask_passwords;

@@ -23,7 +23,7 @@ pub use client::Client;
 pub use facts::{Facts, Progress, SessionFigures};
 pub use histogram::Stat;
 pub use history::{Measure, Run, Summary};
-pub use pace::Pace;
+pub use pace::{Baseline, Pace, Suspect, Trouble};
 pub use pattern::{Pattern, Record};
 pub use syntax::Syntax;
 pub use table::{Patterns, Prehashed};

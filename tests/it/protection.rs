@@ -1,6 +1,8 @@
 //! Automatic protection in front of real servers. `SLEEP` stands for work, so that one pattern can
 //! be short or long at will.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -183,7 +185,7 @@ async fn a_wait_for_a_lock_does_not_make_a_pattern_long(flavor: Flavor) {
     assert_eq!(lane(&proxy, "started").await, 0);
 }
 
-async fn lock_holders_and_exempt_statements_do_not_wait_in_the_lane(db: Db) {
+async fn a_lock_holders_long_statement_waits_in_the_lane_and_an_exempt_one_does_not(db: Db) {
     db.run("CREATE TABLE t (a INT)").await;
     let proxy = protected(&db).await;
     let backup = db.user("backup").await;
@@ -192,14 +194,16 @@ async fn lock_holders_and_exempt_statements_do_not_wait_in_the_lane(db: Db) {
             "wlm add_rule name=backup action=exempt predicate='user={backup}'"
         ))
         .await;
-    let _hog = fill_lane(&proxy, &db).await;
+    let hog = fill_lane(&proxy, &db).await;
 
     let mut holder = proxy.connect(&db.app).await;
     holder.run("BEGIN; INSERT INTO t VALUES (1)").await;
-    holder.run("SELECT SLEEP(0.6)").await;
-    assert_eq!(lane(&proxy, "overdrafts").await, 1);
+    let report = holder.start("SELECT SLEEP(0.6)");
+    comes_to(&proxy, &report, "queued", "default_long.").await;
     proxy.connect(&backup).await.run("SELECT SLEEP(1)").await;
-    assert_eq!(lane(&proxy, "overdrafts").await, 1);
+    assert_eq!(lane(&proxy, "overdrafts").await, 0);
+    cancel(&db, hog).await;
+    report.rows().await;
 }
 
 async fn the_leafs_rules_and_time_limit_follow_a_statement_into_the_lane(db: Db) {
@@ -363,11 +367,156 @@ async fn for_a_leaf_of_the_file_the_error_says_what_to_add_and_that_works(db: Db
     comes_to(&proxy, &hog, "running", &format!("all_long.{}", db.bi)).await;
 }
 
+/// Waits until `count` statements are in the lane, and says how many of them run.
+async fn running_of(proxy: &Proxy, count: i64) -> i64 {
+    eventually_some("all to be in the lane", async || {
+        let groups = proxy.wlm("wlm list_group").await;
+        let lane = groups.find("name", "default_long").unwrap();
+        (lane.number("running") + lane.number("queued") == count).then(|| lane.number("running"))
+    })
+    .await
+}
+
+async fn connect_all(proxy: &Proxy, user: &User, count: usize, sql: &str) -> Vec<Conn> {
+    let mut conns = Vec::new();
+    for _ in 0..count {
+        conns.push(proxy.connect(user).await);
+        conns.last_mut().unwrap().run(sql).await;
+    }
+    conns
+}
+
+async fn long_statements_past_half_of_a_pool_are_refused_but_a_lock_holder_waits(db: Db) {
+    const CHECKOUT: &str = "SELECT a FROM t";
+    db.run("CREATE TABLE t (a INT)").await;
+    let proxy = protected(&db).await;
+    let _hog = fill_lane(&proxy, &db).await;
+    let mut pool = connect_all(&proxy, &db.app, 6, CHECKOUT).await;
+    let mut holder = pool.pop().unwrap();
+    let mut waiters = Vec::new();
+    // The pool lends its next connection for reports too, once checkouts have come steadily.
+    let (mut conn, since) = (pool.pop().unwrap(), Instant::now());
+    while since.elapsed() < Duration::from_secs(4) {
+        conn.run(CHECKOUT).await;
+        if since.elapsed() > Duration::from_secs(3) && waiters.is_empty() {
+            waiters.extend(pool.drain(..3).map(|it| it.start(FOR_EVER)));
+            running_of(&proxy, 4).await;
+        }
+    }
+    let error = conn.error(FOR_EVER).await;
+    assert_eq!(error.code, 1226);
+    assert!(
+        error
+            .message
+            .contains("hold 3 of the 6 connections of this pool"),
+        "{error}"
+    );
+
+    holder.run("BEGIN; INSERT INTO t VALUES (1)").await;
+    let holder = holder.start(FOR_EVER);
+    eventually(
+        "the newest waiter to make room for the holder",
+        async || {
+            conn.run(CHECKOUT).await;
+            waiters.iter().any(Pending::is_finished)
+        },
+    )
+    .await;
+    comes_to(&proxy, &holder, "queued", "default_long.").await;
+}
+
+async fn a_dashboards_reports_all_wait(db: Db) {
+    db.run("CREATE TABLE t (a INT)").await;
+    let proxy = protected(&db).await;
+    let _hog = fill_lane(&proxy, &db).await;
+    let tool = connect_all(&proxy, &db.app, 8, "SELECT a FROM t").await;
+    let reports: Vec<_> = tool.into_iter().map(|it| it.start(FOR_EVER)).collect();
+    eventually("all to have waited for long", async || {
+        let live = proxy.wlm("wlm list_query").await;
+        live.iter()
+            .filter(|row| row.number("queued_ms") > 1500)
+            .count()
+            == reports.len()
+    })
+    .await;
+}
+
+async fn at_most_four_runs_escape_when_a_pattern_or_a_packet_turns_heavy(db: Db) {
+    db.run("CREATE TABLE t (a INT) AS SELECT 7 AS a").await;
+    for rest in ["", "; SELECT FOUND_ROWS()", "; SELECT a FROM t"] {
+        let proxy = protected(&db).await;
+        let _hog = fill_lane(&proxy, &db).await;
+        let sql = |seconds| format!("SELECT SLEEP({seconds}) FROM t{rest}");
+        let conns = connect_all(&proxy, &db.app, 12, &sql(0)).await;
+        let _heavy: Vec<_> = conns.into_iter().map(|it| it.start(&sql(600))).collect();
+        assert_eq!(running_of(&proxy, 13).await, 1 + 4, "{rest}");
+        eventually("the rest to have waited for long", async || {
+            let live = proxy.wlm("wlm list_query").await;
+            live.iter()
+                .filter(|row| &row["state"] == "queued" && row.number("queued_ms") > 2500)
+                .count()
+                == 8
+        })
+        .await;
+        assert_eq!(
+            proxy.connect(&db.app).await.value("SELECT a FROM t").await,
+            "7"
+        );
+    }
+}
+
+async fn a_slow_tenant_waits_and_the_others_of_its_pattern_do_not(db: Db) {
+    let proxy = protected(&db).await;
+    let _hog = fill_lane(&proxy, &db).await;
+    let sql = |tenant| format!("SELECT SLEEP(IF({tenant} = 7, 0.7, 0)) AS orders");
+    let mut conn = proxy.connect(&db.app).await;
+    for tenant in [1, 2, 3, 4, 5, 6, 7, 8, 9, 7] {
+        conn.run(&sql(tenant)).await;
+    }
+    let slow = send(&proxy, &db.app, &sql(7)).await;
+    comes_to(&proxy, &slow, "queued", "default_long.").await;
+    conn.run(&sql(1)).await;
+    assert!(!slow.is_finished());
+}
+
+async fn a_pattern_whose_only_run_was_slow_gets_another_trial(db: Db) {
+    let proxy = protected(&db).await;
+    let _hog = fill_lane(&proxy, &db).await;
+    let mut conn = proxy.connect(&db.app).await;
+    conn.run("SELECT SLEEP(0.7) AS cold").await;
+    assert_eq!(conn.value("SELECT SLEEP(0) AS cold").await, "0");
+}
+
+async fn the_lane_starts_quicker_work_first(db: Db) {
+    const CHECKOUT: &str = "SELECT SLEEP(0.6) AS checkout";
+    let proxy = protected(&db).await;
+    connect_all(&proxy, &db.bi, 2, CHECKOUT).await;
+    let hog = fill_lane(&proxy, &db).await;
+    let report = send(&proxy, &db.bi, FOR_EVER).await;
+    comes_to(&proxy, &report, "queued", "default_long.").await;
+    let checkout = send(&proxy, &db.bi, CHECKOUT).await;
+    eventually("the hog to have shown how long its like take", async || {
+        let live = proxy.wlm("wlm list_query").await;
+        live.find("id", &checkout.id.to_string())
+            .is_some_and(|row| row.number("queued_ms") > 2000)
+    })
+    .await;
+    cancel(&db, hog).await;
+    checkout.rows().await;
+    comes_to(&proxy, &report, "running", "default_long.").await;
+}
+
 on_each_server!(
+    long_statements_past_half_of_a_pool_are_refused_but_a_lock_holder_waits,
+    a_dashboards_reports_all_wait,
+    at_most_four_runs_escape_when_a_pattern_or_a_packet_turns_heavy,
+    a_slow_tenant_waits_and_the_others_of_its_pattern_do_not,
+    a_pattern_whose_only_run_was_slow_gets_another_trial,
+    the_lane_starts_quicker_work_first,
     a_statement_that_turns_out_long_is_moved_and_the_next_like_it_waits,
     a_burst_of_new_heavy_patterns_is_contained_while_an_application_goes_on,
     a_wait_for_a_lock_does_not_make_a_pattern_long,
-    lock_holders_and_exempt_statements_do_not_wait_in_the_lane,
+    a_lock_holders_long_statement_waits_in_the_lane_and_an_exempt_one_does_not,
     the_leafs_rules_and_time_limit_follow_a_statement_into_the_lane,
 );
 

@@ -1,17 +1,41 @@
 //! The reasoning of automatic protection, as plain values that are told the time.
 //!
-//! [`Length`] says what to expect of a pattern. Statements of which that is not known take one of
-//! the few places in [`Trials`]. The [`Gauge`] compares short statements with their own past, and
-//! from its [`Reading`]s a [`Controller`] sets the limit of an adaptive group.
+//! | File | Job |
+//! |---|---|
+//! | `triage` | Whether a query starts in its leaf or goes to the lane, and learning from its run |
+//! | `subject` | Whose record that goes by: a pattern's, or a packet's |
+//! | `forecast` | What a record says of the next run |
+//! | `suspects` | Which literals or sessions make a pattern long |
+//! | `trials` | The four places for queries that may turn out long |
+//! | `conduct` | What a session has sent lately |
+//! | `pool` | Keeping long queries to a part of an application's pool |
+//! | `short_first` | The order in the lane |
+//! | `gauge` | How much slower than usual short statements are |
+//! | `throughput` | Where a lane stops gaining from more slots |
+//! | `controller` | The adaptive limit, from the last two |
 
+mod conduct;
 mod controller;
+mod forecast;
 mod gauge;
-mod length;
+mod pool;
+mod short_first;
+mod subject;
+mod suspects;
 #[cfg(test)]
 mod tests;
+mod throughput;
+mod triage;
 mod trials;
 
+pub use conduct::Conduct;
 pub use controller::{Controller, Lane};
-pub use gauge::{Gauge, Reading};
-pub use length::Length;
-pub use trials::Trials;
+pub use forecast::is_known_long;
+pub use gauge::Reading;
+pub use pool::{Member, Pool, PoolFull, Stake};
+pub use short_first::{ShortFirst, Waiter};
+pub use throughput::LaneRun;
+pub use triage::{Case, Sender, Timing, Triage};
+
+/// How often live queries are visited and limits are set.
+pub const TICK: std::time::Duration = std::time::Duration::from_millis(100);

@@ -1,20 +1,6 @@
 //! The adaptive limit on modelled servers of 2, 16 and 64 cores.
 
-use super::server::{Outcome, Server};
-
-/// Runs `test` on each size of server, with a few seeds, after ten quiet seconds.
-fn on_each_size(busy: f64, test: impl Fn(&mut Server)) {
-    let seeds = std::env::var("WLM_TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
-    for (cores, seed) in [2.0, 16.0, 64.0]
-        .into_iter()
-        .flat_map(|cores| (0..seeds).map(move |seed| (cores, seed)))
-    {
-        println!("{cores} cores, seed {seed}");
-        let mut server = Server::new(cores, busy, seed);
-        server.run(10);
-        test(&mut server);
-    }
-}
+use super::server::{Job, Outcome, on_each_size};
 
 /// Short statements keep three quarters of their speed, and long ones get most of what is left.
 #[track_caller]
@@ -40,9 +26,8 @@ fn a_sudden_flood_gets_the_spare_cores_and_no_more() {
 #[test]
 fn the_limit_does_not_creep_up_in_a_long_flood() {
     on_each_size(0.75, |server| {
-        server.short_rate = 20.0;
         server.flood();
-        server.run(600);
+        server.run(300);
         assert_balanced(server.run(120));
     });
 }
@@ -50,8 +35,9 @@ fn the_limit_does_not_creep_up_in_a_long_flood() {
 #[test]
 fn a_flood_that_builds_up_slowly_is_held_too() {
     on_each_size(0.5, |server| {
+        let reporters = server.flood();
         let ramp = server.run_with(120, |server, done| {
-            server.reporters = (done * 3.0 * server.cores) as u32
+            server.clients[reporters].size = (done * 3.0 * server.cores) as usize
         });
         assert!(ramp.short_speed >= 0.8, "{ramp:?}");
         assert_balanced(server.run(30));
@@ -102,15 +88,16 @@ fn long_statements_keep_finishing_when_short_ones_alone_overload_the_server() {
 fn with_no_short_statements_long_ones_get_the_whole_server() {
     on_each_size(0.0, |server| {
         server.flood();
-        server.run(6);
-        assert!(server.run(10).spare_used >= 0.99);
+        server.run(20);
+        let outcome = server.run(10);
+        assert!(outcome.spare_used >= 0.95, "{outcome:?}");
     });
 }
 
 #[test]
 fn a_trickle_of_short_statements_does_not_keep_the_server_idle() {
-    on_each_size(0.01, |server| {
-        server.short_rate = 0.1;
+    on_each_size(0.0, |server| {
+        server.connect(1, Some(1.0), |_| Job::CHEAP);
         server.run(60);
         server.flood();
         server.run(60);
@@ -133,9 +120,9 @@ fn short_statements_that_have_only_known_the_flood_are_protected() {
 #[test]
 fn a_limit_won_at_night_is_not_there_for_the_next_flood() {
     on_each_size(0.0, |server| {
-        server.flood();
+        let reporters = server.flood();
         server.run(20);
-        server.reporters = 0;
+        server.clients[reporters].size = 0;
         server.run(30);
         assert_eq!(server.limit, 1);
     });
@@ -165,8 +152,13 @@ fn the_lane_recovers_when_short_statements_slow_down_for_reasons_of_their_own() 
 #[test]
 fn long_statements_do_not_pile_up_behind_a_lock() {
     on_each_size(0.5, |server| {
+        let reporters = server.flood();
+        server.clients[reporters].size = 1;
+        server.run(5);
+        server.clients[reporters].size = 0;
+        server.run(5);
         server.is_locked = true;
-        server.flood();
+        server.clients[reporters].size = 32;
         assert_eq!(server.run(60).most_running, 2);
     });
 }

@@ -3,3 +3,4 @@
 mod controlling;
 mod judging;
 mod server;
+mod workloads;
