@@ -15,11 +15,12 @@ const MOST_PATTERNS: usize = 64;
 /// Past this many, writes to further temporary tables count as writes to shared ones.
 const MOST_TEMPORARY: usize = 64;
 
-/// Errors that come before a statement has locked any row: of syntax, names, rights and read-only mode.
-const REJECTIONS: [u16; 21] = [
-    1044, 1045, 1046, 1049, 1052, 1054, 1064, 1065, 1136, 1142, 1143, 1146, 1149, 1227, 1243, 1288,
-    1290, 1305, 1318, 1370, 1792,
+/// Errors that leave no lock: of syntax, missing tables, rights and read-only mode.
+const EARLY_REJECTIONS: [u16; 13] = [
+    1044, 1045, 1046, 1049, 1064, 1065, 1142, 1146, 1149, 1227, 1243, 1290, 1792,
 ];
+/// Errors of columns and functions. By then the tables are open, and stay so, but no row is locked.
+const LATE_REJECTIONS: [u16; 8] = [1052, 1054, 1136, 1143, 1288, 1305, 1318, 1370];
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +33,8 @@ bitflags::bitflags! {
         const GLOBAL_READ = 1 << 3;
         const BACKUP = 1 << 4;
         const NAMED = 1 << 5;
-        /// It has given one named lock back and may have others, or has run stored code.
+        /// It has given one named lock back and may have others, has failed in taking one, or has run
+        /// stored code.
         const PERHAPS_NAMED = 1 << 6;
         /// On MySQL the transaction may have left the session, and been committed by another.
         const PREPARED_XA = 1 << 7;
@@ -111,26 +113,43 @@ impl Holdings {
         may_stay_open: bool,
     ) {
         let shape = pattern.shape();
-        let succeeded = match outcome {
-            StatementOutcome::Failed { code }
-                if REJECTIONS.contains(&code) && !shape.is_program =>
-            {
-                return;
-            }
-            StatementOutcome::Failed { .. } => false,
-            StatementOutcome::Succeeded | StatementOutcome::GaveZero => true,
+        let error = match outcome {
+            StatementOutcome::Failed { code } => Some(code),
+            StatementOutcome::Succeeded | StatementOutcome::GaveZero => None,
         };
-        let runs_stored_code = shape.is_program || shape.calls_stored_function;
-        if runs_stored_code {
-            self.held |= Held::PERHAPS_NAMED;
+        let succeeded = error.is_none();
+        let is_rejected =
+            |codes: &[u16]| !shape.is_program && error.is_some_and(|code| codes.contains(&code));
+        if is_rejected(&EARLY_REJECTIONS) {
+            return;
         }
-        if may_stay_open && (runs_stored_code || !shape.tables.is_empty()) {
+        let runs_stored_code = shape.is_program || shape.calls_stored_function;
+        let is_ddl = matches!(shape.locking, Locking::Definition | Locking::DropTables);
+        if may_stay_open && !is_ddl && (runs_stored_code || !shape.tables.is_empty()) {
             self.touch(pattern);
             self.held |= Held::METADATA;
         }
+        if is_rejected(&LATE_REJECTIONS) {
+            return;
+        }
+        if runs_stored_code {
+            self.held |= Held::PERHAPS_NAMED;
+        }
+        // A statement can fail before it has got its named lock, or after.
+        let named = if succeeded {
+            Held::NAMED
+        } else {
+            Held::PERHAPS_NAMED
+        };
         match &shape.locking {
-            Locking::None => {}
-            Locking::Rows(target) => {
+            Locking::None | Locking::Definition => {}
+            Locking::Rows {
+                target,
+                calls_get_lock,
+            } => {
+                if *calls_get_lock {
+                    self.held |= named;
+                }
                 if may_stay_open
                     && !target
                         .as_ref()
@@ -140,8 +159,7 @@ impl Holdings {
                 }
             }
             Locking::GetLock { is_result: true } if outcome != StatementOutcome::Succeeded => {}
-            Locking::GetLock { .. } if succeeded => self.held |= Held::NAMED,
-            Locking::GetLock { .. } => self.held |= Held::PERHAPS_NAMED,
+            Locking::GetLock { .. } => self.held |= named,
             _ if !succeeded => {}
             Locking::ReleaseLock => self.held = (self.held - Held::NAMED) | Held::PERHAPS_NAMED,
             Locking::Backup => self.held |= Held::BACKUP,
@@ -188,11 +206,15 @@ impl Holdings {
     }
 
     /// After each query, with what the server says. A transaction is dated from the end of its first.
-    pub fn settle(&mut self, in_transaction: bool, now: Instant) {
+    pub fn settle(&mut self, in_transaction: bool, autocommit: bool, now: Instant) {
         if in_transaction {
             self.transaction_since.get_or_insert(now);
-        } else {
+        } else if autocommit || self.transaction_since.is_some() {
             self.end_transaction();
+        } else {
+            // Without autocommit, a failed read or one of a MyISAM table keeps its metadata locks
+            // until COMMIT, although MySQL reports no transaction.
+            self.held -= Held::ROWS;
         }
     }
 
@@ -227,6 +249,12 @@ fn database_of<'a>(table: &'a TableName, pattern: &'a Pattern) -> &'a str {
 fn is_same(own: &TableName, table: &TableName, pattern: &Pattern) -> bool {
     own.name.eq_ignore_ascii_case(&table.name)
         && own.database.as_deref() == Some(database_of(table, pattern))
+}
+
+impl FromIterator<Arc<Pattern>> for Touched {
+    fn from_iter<I: IntoIterator<Item = Arc<Pattern>>>(patterns: I) -> Self {
+        Self(patterns.into_iter().take(MOST_PATTERNS).collect())
+    }
 }
 
 impl Touched {

@@ -113,7 +113,10 @@ fn suspect(entry: &SessionEntry) -> Suspect {
         .query
         .as_ref()
         .filter(|_| status.lifecycle.is_queued());
+    let running = status.query.iter().filter(|_| waiting.is_none());
+    let running = running.flat_map(|query| &query.statements);
     Suspect {
+        touching: running.map(|it| Arc::clone(&it.pattern)).collect(),
         id: entry.thread.id,
         client: Arc::clone(&status.client),
         held: status.held,

@@ -137,7 +137,9 @@ impl SessionState {
             self.see(Some(*status));
         }
         let may_stay_open = match end.ending {
-            Ending::Ok(Some(status)) => status.contains(Status::IN_TRANSACTION),
+            Ending::Ok(Some(status)) => {
+                status.contains(Status::IN_TRANSACTION) || !status.contains(Status::AUTOCOMMIT)
+            }
             _ => self.in_transaction() || !self.status.contains(Status::AUTOCOMMIT),
         };
         for statement in statements
@@ -166,7 +168,9 @@ impl SessionState {
             }
         }
         self.conclude(end.ending);
-        self.holdings.settle(self.in_transaction(), end.at);
+        let autocommit = self.status.contains(Status::AUTOCOMMIT);
+        self.holdings
+            .settle(self.in_transaction(), autocommit, end.at);
         Aftermath {
             held: self.holdings.held(),
             transaction_since: self.holdings.transaction_since(),

@@ -26,6 +26,8 @@ pub struct Suspect {
     /// As it was when the session last queued.
     pub touched: Touched,
     pub queued: Option<Queued>,
+    /// By the query that it has on the server.
+    pub touching: Touched,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +66,22 @@ impl AwaitedSessions {
             if !unexplained.contains(&&wait.lock) {
                 unexplained.push(&wait.lock);
             }
+        }
+        // A table that nobody is known to use may have been read through a view.
+        let any_table = Lock::Table(Vec::new());
+        let waiters: HashSet<u32> = waits.iter().map(|wait| wait.waiter).collect();
+        let has_user = |lock: &Lock, tables: &[(String, String)]| {
+            suspects.iter().any(|it| {
+                let is_current = it.queued.is_some() || self.guessed.contains(&it.id);
+                it.has_taken(lock)
+                    || (is_current && it.has_touched(lock))
+                    || (!waiters.contains(&it.id) && it.touching.names_any(tables))
+            })
+        };
+        let is_orphan =
+            |lock: &&Lock| matches!(lock, Lock::Table(tables) if !has_user(lock, tables));
+        if unexplained.iter().any(is_orphan) {
+            unexplained.push(&any_table);
         }
         let is_suspect = |it: &Suspect| unexplained.iter().any(|lock| it.may_hold(lock));
 
@@ -126,7 +144,7 @@ impl Suspect {
         // A write reaches further tables through triggers and foreign keys.
         let reaches_further = self.held.contains(Held::ROWS) || self.touched.is_incomplete();
         self.held.intersects(kinds)
-            && (tables.is_empty() || reaches_further || self.has_touched(lock))
+            && (tables.is_empty() || reaches_further || self.touched.names_any(tables))
     }
 
     fn has_touched(&self, lock: &Lock) -> bool {

@@ -48,6 +48,7 @@ impl World {
             held: holdings.held(),
             touched: holdings.touched(),
             queued: None,
+            touching: Touched::default(),
         })
     }
 
@@ -116,6 +117,41 @@ fn a_writer_of_other_tables_is_suspected_last() {
     world.queued("app", "UPDATE t SET a = 1");
     world.waits_for(Lock::Row(vec![("shop".into(), "t".into())]), &[]);
     assert_eq!([world.at(200), world.at(1200)], [vec![2], vec![1, 2]]);
+}
+
+#[test]
+fn a_reader_is_suspected_of_a_row_lock_after_the_writers() {
+    let mut world = World::new();
+    world.queued("bi", "CREATE TEMPORARY TABLE copy SELECT * FROM t");
+    world.queued("bi", "SELECT * FROM other");
+    world.queued("app", "UPDATE t SET a = 1");
+    world.waits_for(Lock::Row(vec![("shop".into(), "t".into())]), &[]);
+    assert_eq!(
+        [world.at(200), world.at(1200), world.at(2200)],
+        [vec![3], vec![1, 3], vec![1, 3]]
+    );
+}
+
+#[test]
+fn readers_of_other_names_are_suspected_only_if_nobody_is_known_to_use_the_table() {
+    let mut world = World::new();
+    world.queued("bi", "SELECT * FROM view_of_t");
+    let report = world.idle("bi", "SELECT * FROM t");
+    report.touching = std::mem::take(&mut report.touched);
+    world.waits_for(table("t"), &[]);
+    assert!(world.at(200).is_empty());
+
+    // One that waits for the lock itself is no explanation.
+    world.suspects[1].id = world.waits[0].waiter;
+    assert_eq!(world.at(300), [1]);
+}
+
+#[test]
+fn a_write_that_calls_get_lock_is_suspected_of_a_named_lock() {
+    let mut world = World::new();
+    world.queued("app", "INSERT INTO t VALUES (GET_LOCK('x', 0)); COMMIT");
+    world.waits_for(Lock::Named, &[]);
+    assert_eq!(world.at(200), [1]);
 }
 
 #[test]

@@ -9,8 +9,12 @@ use crate::sql::pattern::Words;
 pub enum Locking {
     #[default]
     None,
-    /// It locks rows, or may. The table is the one that it writes, where that is plain.
-    Rows(Option<Box<TableName>>),
+    /// It locks rows, or may.
+    Rows {
+        /// The table that it writes, where that is plain.
+        target: Option<Box<TableName>>,
+        calls_get_lock: bool,
+    },
     /// `GET_LOCK`. With `is_result`, that is all the statement does, and its row says if it got it.
     GetLock {
         is_result: bool,
@@ -23,6 +27,8 @@ pub enum Locking {
     CreateTemporary(Box<TableName>),
     /// `DROP TABLE`, which drops a temporary table of that name if there is one.
     DropTables,
+    /// Other DDL. Whether it works or fails, none of its locks outlasts it.
+    Definition,
 }
 
 impl Locking {
@@ -34,6 +40,10 @@ impl Locking {
             let is_call = |[_, word, next]: [&str; 3]| next == "(" && names.contains(&word);
             pattern.contains("_LOCK") && words.clone().in_context().any(is_call)
         };
+        let rows = |target| Self::Rows {
+            target,
+            calls_get_lock: calls(&["GET_LOCK"]),
+        };
         match words.peek() {
             ["BACKUP", "STAGE", "END", _]
             | ["BACKUP", "UNLOCK", ..]
@@ -43,8 +53,9 @@ impl Locking {
                 target().map_or(Self::None, Self::CreateTemporary)
             }
             ["DROP", "TABLE" | "TABLES" | "TEMPORARY", ..] => Self::DropTables,
-            ["INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD", ..] => Self::Rows(target()),
-            _ if takes_locks => Self::Rows(None),
+            ["CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME", ..] => Self::Definition,
+            ["INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD", ..] => rows(target()),
+            _ if takes_locks => rows(None),
             _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock,
             _ if calls(&["GET_LOCK"]) => {
                 let alias = pattern

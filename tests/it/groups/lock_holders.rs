@@ -24,6 +24,8 @@ async fn what_locks_nothing_shared_makes_no_holder(db: Db) {
         "SELEC 1",
         "DELETE FROM mysql.user",
         "INSERT INTO missing VALUES (1)",
+        "INSERT INTO t (missing) VALUES (1)",
+        "CREATE TABLE t (a INT)",
         "CREATE TEMPORARY TABLE `#Tableau_1` (a INT); INSERT INTO `#Tableau_1` VALUES (1); DROP TABLE `#Tableau_1`",
         "CREATE TEMPORARY TABLE scratch SELECT * FROM t; UPDATE scratch SET a = 1; DELETE FROM scratch",
         "DO GET_LOCK(USER(), 0); DO RELEASE_LOCK(USER())",

@@ -75,6 +75,30 @@ async fn a_waiter_starts_when_anything_waits_for_its_lock(db: Db) {
     assert_eq!(figure(&proxy, "g", "overdrafts").await, 12);
 }
 
+/// Neither the text nor the in-transaction flag gives these away, so they are tried where the
+/// server does not name the blocker.
+async fn a_hidden_metadata_lock_starts_its_holder(flavor: Flavor) {
+    let db = Db::private(flavor, &["--performance-schema=OFF"]).await;
+    let proxy = rig(&db).await;
+    db.run("CREATE VIEW v AS SELECT * FROM t; CREATE TABLE m (a INT) ENGINE=MyISAM")
+        .await;
+    let mut cases = vec![
+        ("SELECT * FROM v", "t"),
+        ("SELECT missing FROM t", "t"),
+        ("INSERT INTO t VALUES (1)", "t"),
+    ];
+    if flavor == Flavor::MySql {
+        cases.push(("SELECT * FROM m", "m"));
+    }
+    for (take, table) in cases {
+        let mut holder = proxy.connect(&db.bi).await;
+        holder.run("SET autocommit = 0").await;
+        let _ = holder.try_rows(take).await;
+        let wanted = format!("ALTER TABLE {table} COMMENT 'x'");
+        assert_started_by(&db, &proxy, holder, &wanted, "COMMIT").await;
+    }
+}
+
 async fn only_the_reader_of_an_altered_table_starts_and_other_groups_go_on(db: Db) {
     let proxy = rig(&db).await;
     let (mut bystander, mut reader) = (proxy.connect(&db.bi).await, proxy.connect(&db.bi).await);
@@ -180,6 +204,7 @@ async fn a_tool_that_polls_innodb_trx_hides_no_wait(flavor: Flavor) {
 
 on_each_server!(
     a_waiter_starts_when_anything_waits_for_its_lock,
+    a_hidden_metadata_lock_starts_its_holder,
     only_the_reader_of_an_altered_table_starts_and_other_groups_go_on,
     a_server_wide_lock_starts_its_holder_and_the_workers_of_its_user,
     a_tool_that_polls_innodb_trx_hides_no_wait,

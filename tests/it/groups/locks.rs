@@ -61,17 +61,18 @@ async fn a_failed_write_without_autocommit_makes_a_holder(db: Db) {
     accounts(&db).await;
     let proxy = limited(&db, "").await;
     let mut bi = proxy.connect(&db.bi).await;
+    // Not COUNT(*): MySQL starts threads for that, and on a busy machine it is no short statement.
     for _ in 0..20 {
-        bi.run("SELECT COUNT(*) FROM t").await;
+        bi.run("SELECT MAX(id) FROM t").await;
     }
     bi.run("SET autocommit = 0").await;
     assert_eq!(bi.error("INSERT INTO t VALUES (1, 0)").await.code, 1062);
     proxy
         .wlm("wlm update_group name=g hard_concurrency_limit=0 max_queued=0")
         .await;
-    assert_eq!(bi.value("SELECT COUNT(*) FROM t").await, "4");
+    assert_eq!(bi.value("SELECT MAX(id) FROM t").await, "4");
     bi.reset().await.unwrap();
-    assert_eq!(bi.error("SELECT COUNT(*) FROM t").await.code, 1226);
+    assert_eq!(bi.error("SELECT MAX(id) FROM t").await.code, 1226);
     settles(&proxy, 0, 0).await;
 }
 
