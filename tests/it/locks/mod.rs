@@ -2,5 +2,6 @@
 
 mod blockers;
 mod idle_rules;
+mod random;
 mod sessions;
 mod waits;
