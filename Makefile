@@ -35,7 +35,8 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 
 compat: compat-mysql
-	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy
+	@$(NEED) $(MARIADB) mariadb-client-test:mariadb-test haproxy:haproxy \
+		mydumper:mydumper pt-online-schema-change:percona-toolkit
 	tests/clients/install.sh $(or $(CARGO_TARGET_DIR),target)/clients
 	cargo test --locked --test it -- --ignored --nocapture --test-threads=1 compat:: clients::
 

@@ -12,7 +12,7 @@ use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(name)).expect(name)
 }
 
@@ -25,7 +25,7 @@ fn page_names() -> Vec<String> {
 }
 
 /// The `wlm` statements in a page's `sql` blocks.
-fn examples(page: &str) -> Vec<&str> {
+pub fn examples(page: &str) -> Vec<&str> {
     let mut batch = Batch::default();
     let mut examples = Vec::new();
     for block in page

@@ -2,4 +2,5 @@
 
 mod client_suite;
 mod java_regex;
+mod maintenance;
 mod tour;
