@@ -68,9 +68,13 @@ impl Pool {
 
 impl Application {
     pub async fn connect(db: &Db, endpoint: &Endpoint, size: usize) -> Self {
+        Self::connect_as(&db.app, endpoint, size).await
+    }
+
+    pub async fn connect_as(user: &User, endpoint: &Endpoint, size: usize) -> Self {
         let mut conns = VecDeque::new();
         for _ in 0..size {
-            conns.push_back(endpoint.connect(&db.app).await);
+            conns.push_back(endpoint.connect(user).await);
         }
         Self {
             ids: conns.iter().map(Conn::id).collect(),

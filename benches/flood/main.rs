@@ -10,6 +10,7 @@ mod application;
 mod cases;
 mod chart;
 mod everyday;
+mod held_out;
 mod impatience;
 mod measure;
 mod mixes;
@@ -72,7 +73,10 @@ async fn main() -> ExitCode {
         let name = |mix: &Mix, case: &str| format!("{}/{}/{case}", flavor.name(), mix.name);
         let cases = |mix: &Mix| {
             // The everyday cases take their reports and their OLTP from the first mix.
-            let everyday = everyday::CASES.iter().filter(|_| mix.name == MIXES[0].name);
+            let everyday = everyday::CASES
+                .iter()
+                .chain(held_out::CASES)
+                .filter(|_| mix.name == MIXES[0].name);
             CASES
                 .into_iter()
                 .chain(everyday.copied())
@@ -92,6 +96,9 @@ async fn main() -> ExitCode {
                     "flood" => bench.flood().await,
                     "reports-alone" => bench.reports_alone().await,
                     "oltp-alone" => bench.oltp_alone().await,
+                    "small-pool" => bench.small_pool().await,
+                    "remote-calls" => bench.remote_calls().await,
+                    "two-apps" => bench.two_apps().await,
                     _ => bench.everyday(case).await,
                 }
             }
@@ -109,7 +116,9 @@ async fn main() -> ExitCode {
             options.filter.join(" "),
             flavors.join("|"),
             mixes.join("|"),
-            [&CASES, everyday::CASES].concat().join("|")
+            [&CASES, everyday::CASES, held_out::CASES]
+                .concat()
+                .join("|")
         );
         return ExitCode::FAILURE;
     }

@@ -98,13 +98,9 @@ fn stake(status: &SessionStatus) -> Option<Stake> {
         .query
         .as_ref()
         .filter(|it| it.is_in_lane() && status.lifecycle.is_open())?;
-    let may_be_shed = status.lifecycle.is_queued() && query.placement.may_be_shed();
-    Some(if may_be_shed {
-        Stake::Waiting {
-            since: status.lifecycle.since(),
-        }
-    } else {
-        Stake::Firm
+    Some(Stake {
+        arrived: status.lifecycle.since(),
+        may_be_shed: status.lifecycle.is_queued() && query.placement.may_be_shed(),
     })
 }
 
@@ -227,7 +223,7 @@ impl<'a> LaneKeeper<'a> {
         if let (Some(queue), Some(waiter)) = (census.queue_of(status), waiter) {
             queue.waiters.push((Seen::new(entry, status), waiter));
         }
-        if stake(status).is_some_and(|it| it.is_backed_up(now))
+        if stake(status).is_some_and(|it| it.may_be_shed && now >= it.arrived + TICK)
             && entry.record.conduct.lock().carries_short()
         {
             self.pools.entry(pool_key(&status.client)).or_default();
@@ -322,7 +318,7 @@ impl<'a> LaneKeeper<'a> {
                 });
             }
         }
-        self.pools.retain(|_, pool| pool.is_backed_up(now));
+        self.pools.retain(|_, pool| pool.is_watched(now));
     }
 
     fn adapt_limits(&mut self, tree: &Tree, census: &Census) {

@@ -19,6 +19,10 @@ const AIM: f64 = 1.1;
 /// A probe that slows them by less than this shows that the lane was not the cause.
 const FREE_PROBE: f64 = 1.05;
 
+/// The kernel favours a thread that seldom runs, so on a full server most statements of a light
+/// load are as quick as ever. It is full if this share of them waits, beyond twice the usual.
+const CONTENDED: f64 = 0.03;
+
 /// In ticks: what a decision rests on, and what one rests on that must tell close figures apart.
 const WINDOW: usize = 5;
 const LONG_WINDOW: usize = 20;
@@ -58,6 +62,8 @@ pub struct Controller {
     /// The slowness that counts as none. It is 1 while baselines are fresh; if the lane is never
     /// empty they are not, and this makes up for it.
     normal: f64,
+    /// The share of short statements that had to wait while the lane was last idle.
+    usually_delayed: f64,
     /// When the lane last had work after being idle, and when its limit last changed.
     busy_since: Instant,
     changed_at: Instant,
@@ -123,6 +129,7 @@ impl Controller {
             ticks: VecDeque::new(),
             throughput: Throughput::default(),
             normal: 1.0,
+            usually_delayed: 0.0,
             busy_since: now,
             changed_at: now,
             stepped_at: None,
@@ -146,6 +153,7 @@ impl Controller {
         if self.most_running(LONG_WINDOW) == 0 && runs.is_empty() {
             // Baselines are learnt afresh, and nothing that was found out still holds.
             *self = Self {
+                usually_delayed: self.shorts(LONG_WINDOW).delayed(),
                 ticks: std::mem::take(&mut self.ticks),
                 ..Self::new(now)
             };
@@ -204,6 +212,10 @@ impl Controller {
         self.shorts(WINDOW)
             .load()
             .max(self.shorts(2 * WINDOW).load())
+    }
+
+    fn is_contended(&self) -> bool {
+        self.shorts(2 * WINDOW).delayed() > CONTENDED + 2.0 * self.usually_delayed
     }
 
     fn is_watched(&self) -> bool {
@@ -372,9 +384,12 @@ impl Controller {
             };
         let next = match self.knee {
             Some(knee) if knee.is_held => at_once.min(knee.slots(self.short_load())),
-            None if is_watched => at_once,
+            None if is_watched && (is_busy || !self.is_contended()) => at_once,
             _ if !self.has_seen_a_round(now) => return,
-            None if self.limit >= 4 && self.throughput.runs_at(self.limit, self.changed_at) > 0 => {
+            None if !is_watched
+                && self.limit >= 4
+                && self.throughput.runs_at(self.limit, self.changed_at) > 0 =>
+            {
                 2 * self.limit
             }
             None => self.limit + self.limit.div_ceil(3),

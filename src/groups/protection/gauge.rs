@@ -17,6 +17,8 @@ use crate::workload::{Baseline, Measure, Pattern, Stat};
 const CLIP: f32 = 10.0;
 /// A few of the kernel's time slices, in microseconds.
 const SLACK: f32 = 10_000.0;
+/// A run that takes this many times its baseline has had to wait for the server.
+const DELAYED: f32 = 3.0;
 /// How much a pattern's best time rises each second, so that it follows a table that grows.
 const CREEP: f32 = 1.005;
 /// How many runs are good for a first baseline.
@@ -43,12 +45,14 @@ struct Sums {
     took: f64,
     usual: f64,
     count: u32,
+    delayed: u32,
 }
 
 impl AddAssign for Sums {
     fn add_assign(&mut self, other: Self) {
         self.took += other.took;
         self.usual += other.usual;
+        self.delayed = self.delayed.saturating_add(other.delayed);
         self.count = self.count.saturating_add(other.count);
     }
 }
@@ -63,10 +67,15 @@ impl AddAssign for Reading {
 
 impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Sums { took, usual, count } = self.heard();
+        let Sums {
+            took,
+            usual,
+            count,
+            delayed,
+        } = self.heard();
         write!(
             f,
-            "{count} short statements took {took:.0}us, usually {usual:.0}us"
+            "{count} short statements took {took:.0}us, usually {usual:.0}us; {delayed} delayed"
         )
     }
 }
@@ -86,6 +95,12 @@ impl Reading {
 
     pub(super) fn count(&self) -> u32 {
         self.heard().count
+    }
+
+    /// The share of them that has had to wait, but for two strays.
+    pub(super) fn delayed(&self) -> f64 {
+        let heard = self.heard();
+        f64::from(heard.delayed.saturating_sub(2)) / f64::from(heard.count.max(1))
     }
 
     /// How many short statements were running at a time.
@@ -115,6 +130,7 @@ impl Reading {
             took: took.into(),
             usual: usual.into(),
             count: 1,
+            delayed: u32::from(took > DELAYED * usual),
         };
     }
 }

@@ -16,6 +16,8 @@ const MEMORY: Duration = Duration::from_secs(2);
 /// Short queries arrive steadily if they came in five of the gauge's last seven beats.
 const BEATS: u32 = 0x7f;
 const STEADY: u32 = 5;
+/// Long enough for them to show it again, once they have connections.
+const GRACE: Duration = Duration::from_secs(5);
 
 /// One of the sessions of a user, address and source.
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +27,11 @@ pub struct Member {
     pub stake: Option<Stake>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stake {
-    /// It runs, or may not be refused.
-    Firm,
-    Waiting {
-        since: Instant,
-    },
+#[derive(Clone, Copy, Debug)]
+pub struct Stake {
+    pub arrived: Instant,
+    /// It waits, and may be refused.
+    pub may_be_shed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,18 +48,14 @@ pub struct PoolFull {
 #[derive(Debug, Default)]
 pub struct Pool {
     backed_up_until: Option<Instant>,
-}
-
-impl Stake {
-    /// Whether it is reason to look at its session's pool.
-    pub fn is_backed_up(self, now: Instant) -> bool {
-        matches!(self, Self::Waiting { since } if now >= since + BACKLOG)
-    }
+    /// Until then they are known to be a pool.
+    known_until: Option<Instant>,
 }
 
 impl Pool {
-    pub fn is_backed_up(&self, now: Instant) -> bool {
-        self.backed_up_until > Some(now)
+    /// Whether it remembers anything.
+    pub fn is_watched(&self, now: Instant) -> bool {
+        self.backed_up_until.max(self.known_until) > Some(now)
     }
 
     /// If the pool has no room for another waiter: why, and which of `members` to refuse now.
@@ -72,7 +68,7 @@ impl Pool {
         members: &[Member],
     ) -> Option<(PoolFull, Vec<usize>)> {
         let (mut sessions, mut held, mut beats) = (0, 0, 0);
-        let mut waiters = Vec::new();
+        let (mut waiters, mut held_since) = (Vec::new(), now);
         for (index, Member { conduct, stake }) in members.iter().enumerate() {
             let carries_long = conduct.carries_long() || stake.is_some();
             // One that has been idle, or has had only short queries, may be lent for either kind.
@@ -82,29 +78,36 @@ impl Pool {
             }
             held += usize::from(stake.is_some());
             beats |= conduct.beats_until(beat);
-            if let Some(Stake::Waiting { since }) = *stake {
-                waiters.push((Reverse(since), index));
+            if let Some(stake) = stake {
+                held_since = held_since.min(stake.arrived);
+                waiters.extend(stake.may_be_shed.then_some((Reverse(stake.arrived), index)));
             }
         }
         let is_exhausted = held >= sessions;
-        let oldest = waiters
+        let is_backlog = waiters
             .iter()
-            .map(|(Reverse(since), _)| now - *since)
-            .max()
-            .unwrap_or_default();
-        if oldest >= BACKLOG && (is_exhausted || !is_growing) {
+            .any(|(Reverse(arrived), _)| now >= *arrived + BACKLOG);
+        let is_stuck = if is_growing {
+            is_backlog && is_exhausted
+        } else {
+            is_backlog || is_exhausted && !waiters.is_empty()
+        };
+        if is_stuck {
             self.backed_up_until = Some(now + MEMORY);
         }
-        let is_steady = |ago: u32| (beats.unbounded_shr(ago) & BEATS).count_ones() >= STEADY;
+        if self.backed_up_until <= Some(now) {
+            return None;
+        }
         // Short queries cannot arrive through a pool that has no connection left for them.
-        let look_back = if is_exhausted {
-            oldest.div_duration_f32(BEAT) as u32 + 1
-        } else {
-            0
-        };
-        let is_pool = (0..=look_back.min(u32::BITS)).any(is_steady);
+        let is_steady = |ago: u32| (beats.unbounded_shr(ago) & BEATS).count_ones() >= STEADY;
+        let filling = (now - held_since).div_duration_f32(BEAT) as u32;
+        let was_steady =
+            || self.known_until > Some(now) || (1..=filling.min(u32::BITS)).any(is_steady);
+        if is_steady(0) || is_exhausted && was_steady() {
+            self.known_until = Some(now + GRACE);
+        }
         let share = (sessions / 2).max(1);
-        if !is_pool || !self.is_backed_up(now) || held < share {
+        if self.known_until <= Some(now) || held < share {
             return None;
         }
         waiters.sort_unstable();

@@ -547,9 +547,9 @@ impl Server {
     }
 
     fn guard_pool(&mut self, index: usize) {
-        let stake = |it: &Query| match it.started {
-            None if !it.case.is_deferred() => Stake::Waiting { since: it.arrived },
-            _ => Stake::Firm,
+        let stake = |it: &Query| Stake {
+            arrived: it.arrived,
+            may_be_shed: it.started.is_none() && !it.case.is_deferred(),
         };
         let in_lane = self.queries.iter().filter(|it| it.is_in_lane);
         let stakes: HashMap<_, _> = in_lane.map(|it| (it.session, stake(it))).collect();

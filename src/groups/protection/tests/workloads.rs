@@ -83,6 +83,28 @@ fn scans_that_overload_the_server_leave_half_of_the_pool_to_checkout() {
 }
 
 #[test]
+fn a_small_pool_that_scans_have_filled_is_still_a_pool() {
+    on_each_size(0.0, |server| {
+        let app = server.connect(8, Some(30.0), |_| Job::CHEAP);
+        server.run(3);
+        let report = Job::report(0.25 * server.cores);
+        (0..8).for_each(|_| server.send(app, report));
+        let scan = ad_hoc(0.5 * server.cores);
+        server.hard_limit = 2;
+        server.rewrite(app, move |random| {
+            if random.u8(..3) == 0 {
+                scan(random)
+            } else {
+                Job::CHEAP
+            }
+        });
+        server.run(3);
+        let outcome = server.run(20);
+        assert_eq!(outcome.of("cheap").failed, 0, "{outcome:?}");
+    });
+}
+
+#[test]
 fn a_dashboards_reports_wait_and_none_is_refused() {
     on_each_size(0.75, |server| {
         let size = 4 * server.cores as usize;
