@@ -1,8 +1,9 @@
 //! What a client is told of a query that the proxy set out to cancel.
 //!
 //! The servers answer an interrupted SLEEP or BENCHMARK with a row, and go on to the packet's next
-//! statement. So a cancelled read always ends in an error, a write that the server reports as done
-//! is reported as done, and the error of a packet of several says what ran.
+//! statement. So a cancelled read always ends in an error, even one that may write if it calls
+//! those; a write that the server reports as done is reported as done; and the error of a
+//! packet of several says what ran.
 
 use std::time::Instant;
 
@@ -80,6 +81,7 @@ impl CancelReport {
             Ending::Error { .. } => return None,
             _ if stopped.safety == Safety::ReadOnly || last_reads() => ReportPlace::Instead,
             _ if count > 1 && !cut.is_empty() => ReportPlace::Behind,
+            _ if !cut.is_empty() && statements.iter().any(|it| it.shape().outlives_cancel) => ReportPlace::Instead,
             _ => return None,
         };
         let caveat = match (stopped.safety, in_transaction) {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::sql::{Effect, Locking, TableLock, TableName};
+use crate::sql::{Effect, Kind, Locking, TableLock, TableName};
 use crate::workload::Pattern;
 
 /// Past this many patterns a transaction is taken to have touched every table.
@@ -24,7 +24,7 @@ const LATE_REJECTIONS: [u16; 8] = [1052, 1054, 1136, 1143, 1288, 1305, 1318, 137
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Held: u8 {
+    pub struct Held: u16 {
         /// Its transaction has used a table.
         const METADATA = 1;
         /// Its transaction has written a shared table, or made a locking read.
@@ -38,6 +38,8 @@ bitflags::bitflags! {
         const PERHAPS_NAMED = 1 << 6;
         /// On MySQL the transaction may have left the session, and been committed by another.
         const PREPARED_XA = 1 << 7;
+        /// It has opened a `HANDLER`, whose metadata lock outlasts transactions.
+        const HANDLER = 1 << 8;
 
         const SERVER_WIDE = Self::GLOBAL_READ.bits() | Self::BACKUP.bits();
     }
@@ -46,6 +48,8 @@ bitflags::bitflags! {
 #[derive(Default)]
 pub struct Holdings {
     held: Held,
+    /// The named locks that it was seen to get, and not to give back.
+    named_locks: u16,
     transaction_since: Option<Instant>,
     /// The patterns of the transaction, and of `LOCK TABLES`.
     touched: Vec<Arc<Pattern>>,
@@ -135,8 +139,8 @@ impl Holdings {
         if runs_stored_code {
             self.held |= Held::PERHAPS_NAMED;
         }
-        // A statement can fail before it has got its named lock, or after.
-        let named = if succeeded {
+        // A statement can fail before it has got its named lock, or after, and a 0 can mean anything.
+        let named = if outcome == StatementOutcome::Succeeded {
             Held::NAMED
         } else {
             Held::PERHAPS_NAMED
@@ -150,18 +154,31 @@ impl Holdings {
                 if *calls_get_lock {
                     self.held |= named;
                 }
-                if may_stay_open
-                    && !target
-                        .as_ref()
-                        .is_some_and(|it| self.is_temporary(it, pattern))
-                {
+                // An UPDATE or DELETE of a join can write any of its tables.
+                let is_join = matches!(shape.kind, Kind::Update | Kind::Delete) && shape.tables.len() > 1;
+                let is_own = |table: &TableName| self.is_temporary(table, pattern);
+                let writes_own = target.as_deref().is_some_and(is_own) && (!is_join || shape.tables.iter().all(is_own));
+                if may_stay_open && !writes_own {
                     self.held |= Held::ROWS;
                 }
             }
             Locking::GetLock { is_result: true } if outcome != StatementOutcome::Succeeded => {}
+            Locking::GetLock { is_result: true } => {
+                self.named_locks = self.named_locks.saturating_add(1);
+                self.held |= Held::NAMED;
+            }
             Locking::GetLock { .. } => self.held |= named,
             _ if !succeeded => {}
-            Locking::ReleaseLock => self.held = (self.held - Held::NAMED) | Held::PERHAPS_NAMED,
+            Locking::ReleaseLock { is_result } => {
+                self.named_locks = match (is_result, outcome) {
+                    (true, StatementOutcome::GaveZero) => self.named_locks,
+                    (true, _) => self.named_locks.saturating_sub(1),
+                    (false, _) => 0,
+                };
+                self.held.set(Held::NAMED, self.named_locks > 0);
+                self.held |= Held::PERHAPS_NAMED;
+            }
+            Locking::OpenHandler => self.held |= Held::HANDLER,
             Locking::Backup => self.held |= Held::BACKUP,
             Locking::EndBackup => self.held -= Held::BACKUP,
             Locking::CreateTemporary(table) => {

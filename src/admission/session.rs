@@ -655,6 +655,9 @@ impl Permit<'_> {
             )
             .map(Box::new)
         });
+        if aftermath.held.contains(Held::TABLES) {
+            note_locked_tables(&session.entry, &query.statements);
+        }
         let usage = meter.take_usage();
         let keeps_slot = aftermath.held.intersects(Held::ROWS | Held::TABLES);
         match finished.slot {
@@ -678,6 +681,14 @@ impl Permit<'_> {
             session.release_held(end.at);
         }
         report
+    }
+}
+
+/// A session can be in the way of others with these while it is idle.
+fn note_locked_tables(entry: &SessionEntry, statements: &[ParsedStatement]) {
+    let locks = |it: &&ParsedStatement| matches!(it.effect, Effect::LockTables(_));
+    if let Some(statement) = statements.iter().rfind(locks) {
+        entry.status.lock().touched = [Arc::clone(&statement.pattern)].into_iter().collect();
     }
 }
 

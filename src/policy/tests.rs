@@ -166,7 +166,7 @@ fn a_stored_policy_is_validated_against_a_groups_file_without_a_server() {
     assert!(load("bi").unwrap().policy.tree.contains("bi"));
     let error = load("etl").err().unwrap().to_string();
     assert!(
-        error.starts_with("rule 'a' in wlm.db names group 'etl'"),
+        error.starts_with("in wlm.db, rule 'a' names group 'etl'"),
         "{error}"
     );
 }

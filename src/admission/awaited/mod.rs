@@ -23,7 +23,7 @@ pub struct Suspect {
     pub id: u32,
     pub client: Arc<Client>,
     pub held: Held,
-    /// As it was when the session last queued.
+    /// As it was when the session last queued, or locked tables.
     pub touched: Touched,
     pub queued: Option<Queued>,
     /// By the query that it has on the server.
@@ -80,6 +80,7 @@ impl AwaitedSessions {
         };
         let is_orphan =
             |lock: &&Lock| matches!(lock, Lock::Table(tables) if !has_user(lock, tables));
+        let awaited_locks = unexplained.len();
         if unexplained.iter().any(is_orphan) {
             unexplained.push(&any_table);
         }
@@ -98,7 +99,7 @@ impl AwaitedSessions {
         // A backup tool locks on one connection and works on others, and a migration tool keeps its
         // table lock until it sees its RENAME wait for it.
         let is_in_the_way = |it: &&Suspect| {
-            named.contains(&it.id) || unexplained.iter().any(|lock| it.has_taken(lock))
+            named.contains(&it.id) || unexplained[..awaited_locks].iter().any(|lock| it.has_taken(lock))
         };
         let lockers = suspects
             .iter()
@@ -134,7 +135,7 @@ impl Suspect {
         let (kinds, tables) = match lock {
             Lock::Row(tables) => (Held::ROWS | Held::METADATA | Held::PREPARED_XA, &tables[..]),
             Lock::Table(tables) => (
-                Held::METADATA | Held::TABLES | Held::PREPARED_XA,
+                Held::METADATA | Held::TABLES | Held::PREPARED_XA | Held::HANDLER,
                 &tables[..],
             ),
             Lock::Named => (Held::NAMED | Held::PERHAPS_NAMED, &[][..]),
@@ -160,7 +161,10 @@ impl Suspect {
     fn has_taken(&self, lock: &Lock) -> bool {
         match lock {
             Lock::ServerWide => self.held.intersects(Held::SERVER_WIDE),
-            Lock::Table(_) => self.held.intersects(Held::TABLES | Held::BACKUP),
+            Lock::Table(tables) => {
+                let is_among = tables.is_empty() || self.touched.names_any(tables);
+                self.held.contains(Held::BACKUP) || (self.held.contains(Held::TABLES) && is_among)
+            }
             Lock::Row(_) | Lock::Named | Lock::Other => false,
         }
     }

@@ -193,3 +193,20 @@ fn a_table_lock_that_blocks_others_starts_only_the_ddl_of_its_user() {
     world.waits_for(table("t"), &[]);
     assert_eq!(world.at(200), [1, 3]);
 }
+
+#[test]
+fn lockers_of_other_tables_are_only_suspects() {
+    let mut world = World::new();
+    world.queued("dump", "LOCK TABLES u READ");
+    world.queued("dump", "LOCK TABLES u READ");
+    world.waits_for(table("t"), &[]);
+    assert_eq!([world.at(200), world.at(1200)], [vec![1], vec![1, 2]]);
+}
+
+#[test]
+fn an_open_handler_is_suspected_after_its_transaction() {
+    let mut world = World::new();
+    world.queued("app", "HANDLER t OPEN; COMMIT");
+    world.waits_for(table("t"), &[]);
+    assert_eq!(world.at(200), [1]);
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Overdraft, Scheduler, Statement, StatementState, Ticket, Usage, Woken};
+use super::{Limit, Overdraft, Scheduler, Statement, StatementState, Ticket, Usage, Woken};
 use crate::groups::Route;
 
 impl<T> Scheduler<T> {
@@ -27,7 +27,7 @@ impl<T> Scheduler<T> {
     pub fn is_awaited(&self, ticket: Ticket) -> bool {
         let is_full = |index: usize| {
             let instance = &self.instances[index];
-            instance.queued > 0 && instance.limit_reached(self.now).is_some()
+            instance.queued > 0 && instance.limit_reached(self.now).is_some_and(Limit::lifts_with_an_end)
         };
         self.running(ticket)
             .is_some_and(|(instance, _)| self.path(instance).any(is_full))

@@ -38,19 +38,24 @@ impl TokenBucket {
         })
     }
 
-    /// From an empty bucket it takes on debt, which later starts wait for.
+    /// From an empty bucket it takes on debt, which later starts wait for. An awaited session cannot
+    /// be paced, so what it takes beyond the credit is forgiven.
     pub fn take(&mut self, now: Instant) {
-        self.full_at = (self.full_at.max(now) + self.interval).min(now + LONGEST);
+        let deepest = (self.burst + self.credit()).min(LONGEST);
+        self.full_at = (self.full_at.max(now) + self.interval).min(now + deepest);
+    }
+
+    fn credit(&self) -> Duration {
+        CREDIT_TIME.max(self.interval.saturating_mul(LEAST_CREDIT))
     }
 
     /// When the debt will be small enough for a further loan; `None` if it is now. Without this one
     /// endless transaction would have no limit, and would then close its group for hours.
     pub fn credit_at(&self, now: Instant) -> Option<Instant> {
-        let credit = CREDIT_TIME.max(self.interval.saturating_mul(LEAST_CREDIT));
         Some(
             now + self
                 .wait(now)
-                .checked_sub(credit)
+                .checked_sub(self.credit())
                 .filter(|it| !it.is_zero())?,
         )
     }

@@ -70,6 +70,11 @@ pub enum Limit {
 }
 
 impl Limit {
+    /// Whether the end of a running statement can lift it.
+    pub(super) fn lifts_with_an_end(self) -> bool {
+        !matches!(self, Self::HardCpu { .. } | Self::Rate { .. })
+    }
+
     /// Whether waiting lifts it, even if no statement ends.
     pub(super) fn lifts_with_time(self) -> bool {
         matches!(

@@ -194,3 +194,22 @@ fn an_awaited_waiter_starts_whatever_holds_it_back() {
         [[0, 2, 0], [0, 1, 0]]
     );
 }
+
+#[test]
+fn an_awaited_session_runs_up_no_more_debt_than_the_group_lends() {
+    let mut w = World::new("r max_starts_per_second=100");
+    for _ in 0..20_000 {
+        w.send_as(&w.route("r"), "leader", Claim::Awaited);
+    }
+    w.send("r", "other");
+    assert_eq!((w.pass(10_000), w.pass(10)), ("".into(), "other".into()));
+}
+
+#[test]
+fn nobody_waits_for_the_slot_of_a_statement_in_a_group_that_is_only_at_its_rate() {
+    let mut w = World::new("r max_starts_per_second=1; s hard=1");
+    w.send("r", "a b");
+    w.send("s", "c d");
+    let is_awaited = ["a", "c"].map(|name| w.scheduler.is_awaited(w.tickets[name]));
+    assert_eq!(is_awaited, [false, true]);
+}

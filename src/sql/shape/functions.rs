@@ -34,6 +34,13 @@ pub fn is_cheap(word: &str) -> bool {
     BUILT_INS.get(word) == Some(&BuiltIn::Cheap)
 }
 
+/// Whether the pattern may call a built-in that waits or loops.
+pub fn calls_waiting(pattern: &str) -> bool {
+    const ENDINGS: [&str; 5] = ["SLEEP", "BENCHMARK", "GET_LOCK", "_WAIT", "_GTID_SET"];
+    let mut calls = pattern.match_indices('(').map(|(at, _)| &pattern[..at]);
+    calls.any(|before| ENDINGS.iter().any(|ending| before.ends_with(ending)))
+}
+
 /// Whether the pattern calls a stored or loadable function, or advances a sequence.
 pub fn calls_stored(pattern: &str) -> bool {
     let mut tables = tables::spans(pattern).into_iter().peekable();

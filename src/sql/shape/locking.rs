@@ -19,8 +19,10 @@ pub enum Locking {
     GetLock {
         is_result: bool,
     },
-    /// `RELEASE_LOCK` or `RELEASE_ALL_LOCKS`, perhaps behind a `GET_LOCK`.
-    ReleaseLock,
+    /// `RELEASE_LOCK` or `RELEASE_ALL_LOCKS`, perhaps behind a `GET_LOCK`. With `is_result`, the
+    /// statement only gives one lock back, and its row says if it had it.
+    ReleaseLock { is_result: bool },
+    OpenHandler,
     /// `BACKUP STAGE`, `BACKUP LOCK` or `LOCK INSTANCE FOR BACKUP`.
     Backup,
     EndBackup,
@@ -44,7 +46,12 @@ impl Locking {
             target,
             calls_get_lock: calls(&["GET_LOCK"]),
         };
+        let is_only = |call: &str| {
+            let alias = pattern.strip_prefix(call).map(Words::new);
+            alias.is_some_and(|it| matches!(it.peek(), [_, "", ""] | ["AS", _, ""]))
+        };
         match words.peek() {
+            ["HANDLER", ..] if words.clone().any(|it| it.eq_ignore_ascii_case("OPEN")) => Self::OpenHandler,
             ["BACKUP", "STAGE", "END", _]
             | ["BACKUP", "UNLOCK", ..]
             | ["UNLOCK", "INSTANCE", ..] => Self::EndBackup,
@@ -56,15 +63,8 @@ impl Locking {
             ["CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME", ..] => Self::Definition,
             ["INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD", ..] => rows(target()),
             _ if takes_locks => rows(None),
-            _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock,
-            _ if calls(&["GET_LOCK"]) => {
-                let alias = pattern
-                    .strip_prefix("SELECT GET_LOCK(?, ?)")
-                    .map(Words::new);
-                let is_result =
-                    alias.is_some_and(|it| matches!(it.peek(), [_, "", ""] | ["AS", _, ""]));
-                Self::GetLock { is_result }
-            }
+            _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock { is_result: is_only("SELECT RELEASE_LOCK(?)") },
+            _ if calls(&["GET_LOCK"]) => Self::GetLock { is_result: is_only("SELECT GET_LOCK(?, ?)") },
             _ => Self::None,
         }
     }

@@ -27,6 +27,8 @@ pub struct Shape {
     pub read_only: bool,
     /// It calls something that is no built-in, or advances a sequence, so even a read may write.
     pub calls_stored_function: bool,
+    /// It calls a function that a cancel ends without an error, so that a wrong row can follow.
+    pub outlives_cancel: bool,
     /// A USE or a cheap SET, which commits nothing. A read behind it is still safe to cancel.
     pub is_setup: bool,
     /// A CALL or a compound statement: it sends any number of result sets, and then an OK.
@@ -95,6 +97,7 @@ impl Shape {
             is_setup,
             read_only: reads && !writes_file && !(names_write && verb != "SHOW"),
             calls_stored_function: functions::calls_stored(&pattern),
+            outlives_cancel: functions::calls_waiting(&pattern),
             takes_locks: locks || !plain,
             locking: Locking::of(&pattern, locks || !plain),
         }

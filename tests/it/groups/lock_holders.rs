@@ -31,6 +31,7 @@ async fn what_locks_nothing_shared_makes_no_holder(db: Db) {
         "DO GET_LOCK(USER(), 0); DO RELEASE_LOCK(USER())",
         "SELECT GET_LOCK(REPEAT('x', 300), 0)",
         &taken,
+        &format!("{taken} = 1"),
     ] {
         limit(&proxy, "hard_concurrency_limit=1 max_queued=0").await;
         let mut bi = proxy.connect(&db.bi).await;
@@ -46,7 +47,25 @@ async fn what_locks_nothing_shared_makes_no_holder(db: Db) {
     assert_eq!(figure(&proxy, "g", "overdrafts").await, 0);
 }
 
-async fn a_write_takes_no_report_past_the_limit(db: Db) {
+async fn a_holder_is_not_refused_for_a_full_queue(db: Db) {
+    let proxy = rig(&db).await;
+    let [get_a, get_b] = ["a", "b"].map(|it| format!("SELECT GET_LOCK('{}{it}', 9)", db.name));
+    let release_b = format!("SELECT RELEASE_LOCK('{}b')", db.name);
+    let join = "CREATE TEMPORARY TABLE own SELECT 1 AS id; BEGIN; UPDATE own JOIN t USING (id) SET t.a = 1";
+    for habit in [&[&*get_a, &get_b, &release_b][..], &[&get_a, &release_b], &[join]] {
+        let mut holder = proxy.connect(&db.bi).await;
+        for sql in habit {
+            holder.run(sql).await;
+        }
+        limit(&proxy, "hard_concurrency_limit=0 max_queued=0 max_queued_time=100ms").await;
+        if let Err(error) = holder.try_rows(REPORT).await {
+            assert!(error.message.contains("max_queued_time"), "{habit:?}: {error}");
+        }
+        limit(&proxy, "hard_concurrency_limit=1").await;
+    }
+}
+
+async fn a_write_takes_no_report_past_the_limit(Undisturbed(db): Undisturbed) {
     let proxy = rig(&db).await;
     let mut sessions = Vec::new();
     for _ in 0..6 {
@@ -65,7 +84,7 @@ async fn a_write_takes_no_report_past_the_limit(db: Db) {
     assert_eq!(figure(&proxy, "g", "overdrafts").await, 0);
 }
 
-async fn a_holders_short_statements_start_at_once_and_its_others_go_first(db: Db) {
+async fn a_holders_short_statements_start_at_once_and_its_others_go_first(Undisturbed(db): Undisturbed) {
     let proxy = rig(&db).await;
     let mut holder = proxy.connect(&db.bi).await;
     for _ in 0..20 {
@@ -148,6 +167,7 @@ async fn a_holder_does_not_wait_where_lock_waits_cannot_be_seen(db: Db) {
 
 on_each_server!(
     what_locks_nothing_shared_makes_no_holder,
+    a_holder_is_not_refused_for_a_full_queue,
     a_write_takes_no_report_past_the_limit,
     a_holders_short_statements_start_at_once_and_its_others_go_first,
     starts_past_a_rate_are_counted_and_paid_back,

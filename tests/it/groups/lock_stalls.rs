@@ -34,7 +34,7 @@ async fn assert_started_by(db: &Db, proxy: &Proxy, holder: Conn, wanted: &str, r
         .await;
 }
 
-async fn a_waiter_starts_when_anything_waits_for_its_lock(db: Db) {
+async fn a_waiter_starts_when_anything_waits_for_its_lock(Undisturbed(db): Undisturbed) {
     let proxy = rig(&db).await;
     let named = format!("GET_LOCK('{}', 600)", db.name);
     db.run(&format!("CREATE PROCEDURE take() DO {named}")).await;
@@ -99,7 +99,7 @@ async fn a_hidden_metadata_lock_starts_its_holder(flavor: Flavor) {
     }
 }
 
-async fn only_the_reader_of_an_altered_table_starts_and_other_groups_go_on(db: Db) {
+async fn only_the_reader_of_an_altered_table_starts_and_other_groups_go_on(Undisturbed(db): Undisturbed) {
     let proxy = rig(&db).await;
     let (mut bystander, mut reader) = (proxy.connect(&db.bi).await, proxy.connect(&db.bi).await);
     bystander

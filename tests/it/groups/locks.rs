@@ -32,7 +32,7 @@ async fn a_lock_holder_never_waits_for_those_who_wait_for_it(db: Db) {
     settles(&proxy, 0, 0).await;
 }
 
-async fn a_session_that_holds_no_locks_queues_as_usual(db: Db) {
+async fn a_session_that_holds_no_locks_queues_as_usual(Undisturbed(db): Undisturbed) {
     accounts(&db).await;
     let proxy = limited(&db, "").await;
     let mut bi = proxy.connect(&db.bi).await;
@@ -57,7 +57,7 @@ async fn a_session_that_holds_no_locks_queues_as_usual(db: Db) {
     }
 }
 
-async fn a_failed_write_without_autocommit_makes_a_holder(db: Db) {
+async fn a_failed_write_without_autocommit_makes_a_holder(Undisturbed(db): Undisturbed) {
     accounts(&db).await;
     let proxy = limited(&db, "").await;
     let mut bi = proxy.connect(&db.bi).await;
@@ -98,7 +98,7 @@ async fn four_forgotten_transactions_do_not_stop_a_group_of_four(db: Db) {
     assert_eq!(figure(&proxy, "g", "overdrafts").await, 0);
 }
 
-async fn an_alter_behind_a_queued_reader_clears(db: Db) {
+async fn an_alter_behind_a_queued_reader_clears(Undisturbed(db): Undisturbed) {
     accounts(&db).await;
     let proxy = limited(&db, "hard_concurrency_limit=2").await;
     let mut reader = proxy.connect(&db.bi).await;

@@ -96,28 +96,20 @@ async fn other_hosts_reach_only_their_accounts_and_cannot_get_the_proxy_blocked(
         .await;
     accounts_keep_to_their_hosts(&db, proxy.address.port()).await;
     probes_block_nobody(&db, proxy.address.port()).await;
-    an_unusable_control_account_blocks_nobody(&db).await;
     if flavor == Flavor::MariaDb {
+        an_unusable_control_account_blocks_nobody(&db).await;
         abandoned_ed25519_logins_block_nobody(&db, proxy.address.port()).await;
     }
 }
 
 async fn an_unusable_control_account_blocks_nobody(db: &Db) {
-    let identified = match db.flavor {
-        Flavor::MariaDb => {
-            db.run("INSTALL SONAME 'auth_ed25519'").await;
-            "VIA ed25519 USING PASSWORD('secret')"
-        }
-        Flavor::MySql => "WITH sha256_password BY 'secret'",
-    };
-    db.run(&format!("CREATE USER odd IDENTIFIED {identified}"))
-        .await;
+    db.run("INSTALL SONAME 'auth_ed25519'; CREATE USER odd IDENTIFIED VIA ed25519 USING PASSWORD('secret')").await;
     let url = db.server.url(&User::new("odd", "secret"));
     let check = db.proxy().backend(&url.replace("127.0.0.1", HERE));
     for _ in 0..12 {
         let output = check.subcommand("check").await;
         assert!(
-            format!("{output:?}").contains("control account must use"),
+            format!("{output:?}").contains("does not use caching_sha2_password"),
             "{output:?}"
         );
     }

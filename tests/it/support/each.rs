@@ -24,6 +24,19 @@ impl Fixture for Db {
     }
 }
 
+/// For a test in which a session with locks must stay queued. MariaDB does not name the blockers of
+/// other tests' lock waits, so the proxy would start that session on suspicion.
+pub struct Undisturbed(pub Db);
+
+impl Fixture for Undisturbed {
+    async fn on(flavor: Flavor) -> Self {
+        Self(match flavor {
+            Flavor::MariaDb => Db::private(flavor, &[]).await,
+            _ => Db::shared(flavor).await,
+        })
+    }
+}
+
 pub fn run_test<F: Fixture>(flavor: Flavor, test: impl AsyncFnOnce(F)) {
     if !flavor.is_installed_or_skip() {
         return;
