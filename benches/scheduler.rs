@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use wlm_proxy::groups::{Arrival, Ask, Context, Route, Scheduler, Spec, Tree};
+use wlm_proxy::groups::{Arrival, Context, Route, Scheduler, SlotRequest, Spec, Tree};
 use wlm_proxy::sql::{Dialect, PatternHash, Priority};
 use wlm_proxy::workload::{Client, Facts, Patterns, Progress};
 
@@ -106,8 +106,8 @@ fn time(mut step: impl FnMut() -> Result<()>) -> Result<Duration> {
     Ok(rounds[ROUNDS / 2])
 }
 
-fn ask(route: &Route, priority: Priority) -> Ask<'_> {
-    Ask {
+fn ask(route: &Route, priority: Priority) -> SlotRequest<'_> {
+    SlotRequest {
         route,
         priority,
         queue_timeout: None,

@@ -81,7 +81,9 @@ impl CancelReport {
             Ending::Error { .. } => return None,
             _ if stopped.safety == Safety::ReadOnly || last_reads() => ReportPlace::Instead,
             _ if count > 1 && !cut.is_empty() => ReportPlace::Behind,
-            _ if !cut.is_empty() && statements.iter().any(|it| it.shape().outlives_cancel) => ReportPlace::Instead,
+            _ if !cut.is_empty() && statements.iter().any(|it| it.shape().outlives_cancel) => {
+                ReportPlace::Instead
+            }
             _ => return None,
         };
         let caveat = match (stopped.safety, in_transaction) {

@@ -155,9 +155,11 @@ impl Holdings {
                     self.held |= named;
                 }
                 // An UPDATE or DELETE of a join can write any of its tables.
-                let is_join = matches!(shape.kind, Kind::Update | Kind::Delete) && shape.tables.len() > 1;
+                let is_join =
+                    matches!(shape.kind, Kind::Update | Kind::Delete) && shape.tables.len() > 1;
                 let is_own = |table: &TableName| self.is_temporary(table, pattern);
-                let writes_own = target.as_deref().is_some_and(is_own) && (!is_join || shape.tables.iter().all(is_own));
+                let writes_own = target.as_deref().is_some_and(is_own)
+                    && (!is_join || shape.tables.iter().all(is_own));
                 if may_stay_open && !writes_own {
                     self.held |= Held::ROWS;
                 }

@@ -35,7 +35,7 @@ pub(super) struct About<'a> {
 }
 
 /// How a query ran.
-pub(super) struct Execution<'a> {
+pub(super) struct ExecutionReport<'a> {
     pub queued: Duration,
     pub started: Instant,
     pub executed: Duration,
@@ -122,8 +122,8 @@ impl Journal {
 
     /// The marks divide the query's time and rows among its statements. Those after an error never
     /// started, and do not count.
-    pub fn ran(&self, client: &Arc<Client>, query: &Query, execution: &Execution) {
-        let Execution { marks, end, .. } = *execution;
+    pub fn ran(&self, client: &Arc<Client>, query: &Query, execution: &ExecutionReport) {
+        let ExecutionReport { marks, end, .. } = *execution;
         self.telemetry.executed(execution.executed);
         let start = Mark {
             at: execution.started,

@@ -7,7 +7,8 @@
 //! | `judge`, `query`, `placement` | Selectors and rules, and the limits that come of them |
 //! | `lifecycle` | The pure core: queued, running, cancelling, done |
 //! | `registry` | What each session shares of that with the drivers below |
-//! | `session` | A session's own way in, and the guard for its slot |
+//! | `session`, `permit` | A session's own way in, and the guard for its slot |
+//! | `victims` | A client's KILL QUERY of a waiter |
 //! | `queues` | The scheduler's lock and timer |
 //! | `abandonment` | Telling the scheduler of clients that give up |
 //! | `watchdog` | Time limits and later-stage rules |
@@ -45,6 +46,7 @@ mod lock_monitor;
 mod meter;
 mod named;
 mod parser;
+mod permit;
 mod placement;
 mod protection;
 mod query;
@@ -58,6 +60,7 @@ mod session_facts;
 mod session_view;
 mod statement;
 mod template_cache;
+mod victims;
 mod view;
 mod wait_graph;
 mod watchdog;
@@ -67,9 +70,10 @@ pub use explain::Explanation;
 pub use holdings::{Held, Holdings, StatementOutcome};
 pub use lifecycle::{Clearance, Directive, LiveState, Safety, Stopped};
 pub use parser::{PreparedSql, QueryContent, QueryParser};
+pub use permit::{Permit, ReplyEnd};
 pub use refusal::Refusal;
 pub use service::{Admission, Load};
-pub use session::{AdmitRequest, Aftermath, Permit, ReplyEnd, SessionHandle};
+pub use session::{AdmitRequest, Aftermath, SessionHandle};
 pub use session_facts::IdleSession;
 pub use session_view::{SessionActivity, SessionView};
 pub use statement::{MAX_NAME, ParsedStatement, effort, weight};

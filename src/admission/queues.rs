@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::groups::{Scheduler, Ticket, Tree, Why, Woken};
+use crate::groups::{QueueRefusal, Scheduler, Ticket, Tree, Woken};
 
 /// Where a waiter hears that it has a slot, or why it will get none.
-pub(super) type Turn = oneshot::Receiver<Result<(), Why>>;
-type Waker = oneshot::Sender<Result<(), Why>>;
+pub(super) type Turn = oneshot::Receiver<Result<(), QueueRefusal>>;
+type Waker = oneshot::Sender<Result<(), QueueRefusal>>;
 
 pub(super) struct Queues {
     inner: Mutex<Inner>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use opensrv_mysql::ErrorKind;
 
 use super::statement::MAX_EXECUTED_BYTES;
-use crate::groups::Why;
+use crate::groups::QueueRefusal;
 use crate::groups::protection::PoolFull;
 use crate::notation::show_duration;
 use crate::rules::{self, Rule, Ruling};
@@ -19,7 +19,7 @@ pub enum Refusal {
     #[error("closed by rule '{}' while idle", .0.name)]
     IdleSession(Arc<Rule>),
     #[error("{0}")]
-    Queue(Why),
+    Queue(QueueRefusal),
     #[error("{0}")]
     PoolFull(PoolFull),
     #[error("no selector matches this statement; `wlm list_selector` shows them")]
@@ -61,9 +61,11 @@ impl Refusal {
             Self::Rule(_) => (ER_QUERY_INTERRUPTED, "rule_kill"),
             // Its SQLSTATE tells a pool that the connection is lost.
             Self::IdleSession(_) => (ER_ABORTING_CONNECTION, "rule_close"),
-            Self::Queue(Why::QueueFull { .. }) => (ER_USER_LIMIT_REACHED, "queue_full"),
-            Self::Queue(Why::Timeout { .. }) => (ER_USER_LIMIT_REACHED, "queue_timeout"),
-            Self::Queue(Why::TooManyInstances { .. }) => (ER_USER_LIMIT_REACHED, "group_instances"),
+            Self::Queue(QueueRefusal::QueueFull { .. }) => (ER_USER_LIMIT_REACHED, "queue_full"),
+            Self::Queue(QueueRefusal::Timeout { .. }) => (ER_USER_LIMIT_REACHED, "queue_timeout"),
+            Self::Queue(QueueRefusal::TooManyInstances { .. }) => {
+                (ER_USER_LIMIT_REACHED, "group_instances")
+            }
             Self::PoolFull(_) => (ER_USER_LIMIT_REACHED, "pool_share"),
             Self::NoSelector => (ER_USER_LIMIT_REACHED, "no_selector"),
             Self::QueryTimeout(_) => (ER_QUERY_INTERRUPTED, "query_timeout"),

@@ -28,8 +28,8 @@ pub use error::{Error, Place};
 pub use keys::{Key, Values};
 pub use route::{Route, is_within};
 pub use scheduler::{
-    Abandoned, Arrival, Ask, Blocker, Claim, Counters, GroupStatus, GroupTotals, Limit, Overdraft,
-    Scheduler, Ticket, Usage, Why, Woken,
+    Abandoned, Arrival, Blocker, Claim, Counters, GroupStatus, GroupTotals, Limit, Overdraft,
+    QueueRefusal, Scheduler, SlotRequest, Ticket, Usage, Woken,
 };
 pub use selector::RouteMemo;
 pub use settings::{DEFAULT_LONG_QUERY_TIME, GROUP_KEYS, MemoryLimit, SchedulingPolicy, Settings};

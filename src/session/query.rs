@@ -48,7 +48,7 @@ impl QueryRunner<'_> {
         if effort(statements) > BULKY {
             step_aside().await;
         }
-        let mut permit = match admission.admit(&self.state.admit_request()) {
+        let mut permit = match Permit::request(admission, &self.state.admit_request()) {
             Ok(permit) => permit,
             Err(refusal) => return Ok(Outcome::Refused(refusal)),
         };

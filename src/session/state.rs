@@ -151,7 +151,11 @@ impl SessionState {
                 Ending::Error { code } if !end.succeeded(statement.ordinal) => {
                     StatementOutcome::Failed { code }
                 }
-                _ if matches!(shape.locking, Locking::GetLock { .. } | Locking::ReleaseLock { .. }) && gave_zero() => {
+                _ if matches!(
+                    shape.locking,
+                    Locking::GetLock { .. } | Locking::ReleaseLock { .. }
+                ) && gave_zero() =>
+                {
                     StatementOutcome::GaveZero
                 }
                 _ => StatementOutcome::Succeeded,

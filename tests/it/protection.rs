@@ -185,7 +185,9 @@ async fn a_wait_for_a_lock_does_not_make_a_pattern_long(flavor: Flavor) {
     assert_eq!(lane(&proxy, "started").await, 0);
 }
 
-async fn a_lock_holders_long_statement_waits_in_the_lane_and_an_exempt_one_does_not(Undisturbed(db): Undisturbed) {
+async fn a_lock_holders_long_statement_waits_in_the_lane_and_an_exempt_one_does_not(
+    Undisturbed(db): Undisturbed,
+) {
     db.run("CREATE TABLE t (a INT)").await;
     let proxy = protected(&db).await;
     let backup = db.user("backup").await;
@@ -386,7 +388,9 @@ async fn connect_all(proxy: &Proxy, user: &User, count: usize, sql: &str) -> Vec
     conns
 }
 
-async fn long_statements_past_half_of_a_pool_are_refused_but_a_lock_holder_waits(Undisturbed(db): Undisturbed) {
+async fn long_statements_past_half_of_a_pool_are_refused_but_a_lock_holder_waits(
+    Undisturbed(db): Undisturbed,
+) {
     const CHECKOUT: &str = "SELECT a FROM t";
     db.run("CREATE TABLE t (a INT)").await;
     let proxy = protected(&db).await;

@@ -99,7 +99,10 @@ impl AwaitedSessions {
         // A backup tool locks on one connection and works on others, and a migration tool keeps its
         // table lock until it sees its RENAME wait for it.
         let is_in_the_way = |it: &&Suspect| {
-            named.contains(&it.id) || unexplained[..awaited_locks].iter().any(|lock| it.has_taken(lock))
+            named.contains(&it.id)
+                || unexplained[..awaited_locks]
+                    .iter()
+                    .any(|lock| it.has_taken(lock))
         };
         let lockers = suspects
             .iter()

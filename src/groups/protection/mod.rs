@@ -3,7 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `triage` | Whether a query starts in its leaf or goes to the lane, and learning from its run |
-//! | `subject` | Whose record that goes by: a pattern's, or a packet's |
+//! | `pace_owner` | Whose record that goes by: a pattern's, or a packet's |
 //! | `forecast` | What a record says of the next run |
 //! | `suspects` | Which literals or sessions make a pattern long |
 //! | `trials` | The four places for queries that may turn out long |
@@ -18,9 +18,9 @@ mod conduct;
 mod controller;
 mod forecast;
 mod gauge;
+mod pace_owner;
 mod pool;
 mod short_first;
-mod subject;
 mod suspects;
 #[cfg(test)]
 mod tests;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::conduct::Conduct;
 use super::forecast::{self, Forecast, Run};
 use super::gauge::{Gauge, Reading};
-use super::subject::{Packets, Subject};
+use super::pace_owner::{PaceOwner, Packets};
 use super::suspects::Traits;
 use super::throughput::LaneRun;
 use super::trials::{Standing, Trials};
@@ -48,7 +48,7 @@ pub struct Timing {
 
 /// One query, from its arrival to its end. What it holds is given back when it is dropped.
 pub struct Case {
-    subject: Subject,
+    owner: PaceOwner,
     takes_locks: bool,
     /// From what time on it is long.
     long: Duration,
@@ -62,9 +62,9 @@ pub struct Case {
 /// What a query holds in order to run outside the lane's limit.
 enum Hold {
     Nothing,
-    /// It counts among its subject's unproven runs, and has a place if it is on trial.
+    /// It counts among its pace owner's unproven runs, and has a place if it is on trial.
     Unproven(Option<Place>),
-    /// It has turned out long, and counts among its subject's escapes.
+    /// It has turned out long, and counts among its pace owner's escapes.
     Escaped(Option<Place>),
 }
 
@@ -119,10 +119,10 @@ impl Triage {
         patterns: impl Iterator<Item = &'a Arc<Pattern>>,
         long: Duration,
     ) -> Option<Case> {
-        let subject = self.packets.subject(patterns)?;
+        let owner = self.packets.owner(patterns)?;
         Some(Case {
-            takes_locks: subject.takes_locks(),
-            subject,
+            takes_locks: owner.takes_locks(),
+            owner,
             long,
             forecast: Forecast::New,
             hold: Hold::Nothing,
@@ -134,14 +134,14 @@ impl Triage {
     /// For a query whose leaf has no lane. It can still tell how the server fares.
     pub fn observe(&self, now: Instant, case: &mut Case, sender: Sender) {
         case.release(now);
-        let (pace, _) = case.subject.recall(now, case.long);
+        let (pace, _) = case.owner.recall(now, case.long);
         case.forecast = forecast::forecast(&pace, now, true, &Evidence::from(sender));
     }
 
     /// Whether a query that has not started belongs in the lane. Ask again while it waits.
     pub fn place(&self, now: Instant, case: &mut Case, holds_locks: bool, sender: Sender) -> bool {
         case.arrived.get_or_insert(now);
-        let (mut pace, has_long_part) = case.subject.recall(now, case.long);
+        let (mut pace, has_long_part) = case.owner.recall(now, case.long);
         // It is judged afresh, but keeps its place if it still needs one.
         let place = match mem::replace(&mut case.hold, Hold::Nothing) {
             Hold::Unproven(place) => {
@@ -206,7 +206,7 @@ impl Triage {
         worked.saturating_sub(unseen) >= self.gauge.stretched(case.long)
     }
 
-    /// Looks at a running query, and says whether it is long. Its subject hears of that at once, so
+    /// Looks at a running query, and says whether it is long. Its pace owner hears of that at once, so
     /// that others like it wait without this one having to end first.
     pub fn follow(
         &self,
@@ -246,7 +246,7 @@ impl Triage {
             case.release(now);
             return false;
         }
-        let mut pace = case.subject.pace();
+        let mut pace = case.owner.pace();
         let mut frees_waiter = mem::take(&mut pace.is_awaited);
         forecast::note_short(&mut pace, now, Some(&Evidence::from(sender)));
         if let Hold::Unproven(place) = mem::replace(&mut case.hold, Hold::Nothing) {
@@ -254,13 +254,13 @@ impl Triage {
             pace.unproven = pace.unproven.saturating_sub(1);
             frees_waiter |= place.is_some_and(|it| it.trials.lock().pass(now));
         }
-        match &case.subject {
-            Subject::Pattern(pattern) if is_witness && case.forecast == Forecast::Short => {
+        match &case.owner {
+            PaceOwner::Pattern(pattern) if is_witness && case.forecast == Forecast::Short => {
                 self.gauge
                     .record(pattern, &mut pace.baseline, case.takes_locks, timing.worked);
             }
-            Subject::Pattern(_) => {}
-            Subject::Packet(packet) => {
+            PaceOwner::Pattern(_) => {}
+            PaceOwner::Packet(packet) => {
                 drop(pace);
                 for pattern in &packet.patterns {
                     forecast::note_short(&mut pattern.pace(), now, None::<&Evidence>);
@@ -302,7 +302,7 @@ impl Case {
 
     /// How long it is likely to run.
     pub fn expected(&self) -> Duration {
-        let known = Duration::from_secs_f32(self.subject.pace().long_time);
+        let known = Duration::from_secs_f32(self.owner.pace().long_time);
         match self.forecast {
             Forecast::Short | Forecast::Deferred => self.long,
             _ if known.is_zero() => self.long.saturating_mul(UNKNOWN_LENGTH),
@@ -312,14 +312,14 @@ impl Case {
 
     pub fn lane_run(&self, ended: Instant, took: Duration) -> LaneRun {
         LaneRun {
-            key: self.subject.key(),
+            key: self.owner.key(),
             ended,
             took,
         }
     }
 
     fn note_long(&mut self, now: Instant, timing: Timing, sender: Sender, has_ended: bool) {
-        let mut pace = self.subject.pace();
+        let mut pace = self.owner.pace();
         if self.found_long.replace(now).is_none() {
             let arrived = self.arrived.unwrap_or(timing.started);
             forecast::note_long(
@@ -338,7 +338,7 @@ impl Case {
     pub fn release(&mut self, now: Instant) {
         self.release_unproven();
         if let Hold::Escaped(place) = mem::replace(&mut self.hold, Hold::Nothing) {
-            if let Some(trouble) = &mut self.subject.pace().trouble {
+            if let Some(trouble) = &mut self.owner.pace().trouble {
                 trouble.escaped = trouble.escaped.saturating_sub(1);
             }
             if let Some(Place { trials, standing }) = place {
@@ -349,7 +349,7 @@ impl Case {
 
     fn release_unproven(&mut self) {
         if let Hold::Unproven(place) = &self.hold {
-            let mut pace = self.subject.pace();
+            let mut pace = self.owner.pace();
             pace.unproven = pace.unproven.saturating_sub(1);
             place.iter().for_each(|it| it.trials.lock().withdraw());
             self.hold = Hold::Nothing;

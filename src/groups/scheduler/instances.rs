@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::instance::Instance;
-use super::{ROOT, Scheduler, Why};
+use super::{QueueRefusal, ROOT, Scheduler};
 use crate::groups::Route;
 
 /// A spare instance stays for one to two of these, so that a busy tenant's is not remade for
@@ -56,14 +56,14 @@ impl<T> Scheduler<T> {
         }
     }
 
-    pub(super) fn too_many_instances(&mut self, route: &Route, nearest: usize) -> Why {
+    pub(super) fn too_many_instances(&mut self, route: &Route, nearest: usize) -> QueueRefusal {
         self.inherited
             .entry(route.declared().clone())
             .or_default()
             .refused += 1;
         self.climb(nearest, None, |instance| instance.counters.refused += 1);
         self.list_if_spare(nearest);
-        Why::TooManyInstances {
+        QueueRefusal::TooManyInstances {
             group: route.name().clone(),
             limit: self.tree.context.max_instances,
         }

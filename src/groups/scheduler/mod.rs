@@ -16,11 +16,11 @@ mod overtaking;
 mod patience;
 mod queue;
 mod queueing;
+mod refusal;
 mod reviews;
 mod running;
 mod status;
 mod token_bucket;
-mod why;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -33,14 +33,14 @@ pub use self::counters::Counters;
 use self::instance::Instance;
 pub use self::overtaking::Abandoned;
 use self::queue::Position;
+pub use self::refusal::{Blocker, Limit, QueueRefusal};
 use self::reviews::{Reviews, Standing};
 pub use self::status::{GroupStatus, GroupTotals};
-pub use self::why::{Blocker, Limit, Why};
 use super::{Route, Tree};
 use crate::sql::Priority;
 
 /// Waiters that have started, with their tickets, or failed, in which case the ticket is spent.
-pub type Woken<T> = Vec<(T, Result<Ticket, Why>)>;
+pub type Woken<T> = Vec<(T, Result<Ticket, QueueRefusal>)>;
 
 /// One statement's place in a queue, and then its slot. Once spent, it has no effect anywhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,7 +50,7 @@ pub struct Ticket {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Ask<'a> {
+pub struct SlotRequest<'a> {
     pub route: &'a Route,
     pub priority: Priority,
     /// Applies if it is shorter than the group's own.
@@ -86,7 +86,7 @@ pub enum Overdraft {
 pub enum Arrival {
     Run(Ticket),
     Wait(Ticket),
-    Refuse(Why),
+    Refuse(QueueRefusal),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -183,22 +183,24 @@ impl<T> Scheduler<T> {
     pub fn arrive(
         &mut self,
         now: Instant,
-        ask: Ask,
+        request: SlotRequest,
         waiter: impl FnOnce() -> T,
         out: &mut Woken<T>,
     ) -> Arrival {
         self.advance(now, out);
-        let holds_locks = ask.claim != Claim::None;
-        let instance = match self.instance(ask.route) {
+        let holds_locks = request.claim != Claim::None;
+        let instance = match self.instance(request.route) {
             Ok(instance) => instance,
             Err(nearest) if self.paused || holds_locks => nearest,
-            Err(nearest) => return Arrival::Refuse(self.too_many_instances(ask.route, nearest)),
+            Err(nearest) => {
+                return Arrival::Refuse(self.too_many_instances(request.route, nearest));
+            }
         };
         let Some(blocker) = self.blocker(instance).filter(|_| !self.paused) else {
             return self.run(instance, None);
         };
         let mut credit_at = None;
-        match ask.claim {
+        match request.claim {
             Claim::Awaited => return self.run(instance, Some(Overdraft::Jam)),
             Claim::ShortOfHolder => {
                 credit_at = self.credit_at(instance);
@@ -215,10 +217,10 @@ impl<T> Scheduler<T> {
         }
         let waiter = Waiter {
             handle: waiter(),
-            priority: ask.priority,
+            priority: request.priority,
             since: self.now,
             group_timeout: self.group_timeout(instance),
-            own_timeout: ask.queue_timeout,
+            own_timeout: request.queue_timeout,
             holds_locks,
             credit_at,
             is_promoted: false,
@@ -235,13 +237,13 @@ impl<T> Scheduler<T> {
         &mut self,
         now: Instant,
         kept: Ticket,
-        ask: Ask,
+        request: SlotRequest,
         waiter: impl FnOnce() -> T,
         out: &mut Woken<T>,
     ) -> Arrival {
         self.advance(now, out);
         self.remove(kept, Duration::ZERO);
-        let arrival = self.arrive(now, ask, waiter, out);
+        let arrival = self.arrive(now, request, waiter, out);
         self.dispatch(out);
         arrival
     }

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::queue::Rank;
-use super::{Blocker, Overdraft, Scheduler, Statement, StatementState, Ticket, Waiter, Why, Woken};
+use super::{
+    Blocker, Overdraft, QueueRefusal, Scheduler, Statement, StatementState, Ticket, Waiter, Woken,
+};
 use crate::groups::{Route, SchedulingPolicy};
 use crate::notation::LONGEST;
 use crate::sql::Priority;
@@ -88,7 +90,11 @@ impl<T> Scheduler<T> {
     }
 
     /// Whether every queue on the path has room for one more; counts the refusal if not.
-    pub(super) fn check_room(&mut self, instance: usize, blocker: Blocker) -> Result<(), Why> {
+    pub(super) fn check_room(
+        &mut self,
+        instance: usize,
+        blocker: Blocker,
+    ) -> Result<(), QueueRefusal> {
         let full = self
             .path(instance)
             .map(|index| &self.instances[index])
@@ -105,7 +111,7 @@ impl<T> Scheduler<T> {
         };
         self.climb(instance, None, |instance| instance.counters.refused += 1);
         self.list_if_spare(instance);
-        Err(Why::QueueFull {
+        Err(QueueRefusal::QueueFull {
             group,
             max_queued,
             blocker: Box::new(blocker),
@@ -199,7 +205,7 @@ impl<T> Scheduler<T> {
         let waited = Some(self.now - waiter.since)
             .filter(|waited| *waited > limit + Duration::from_millis(100));
         let group = self.instances[instance].route.name().clone();
-        let why = Why::Timeout {
+        let why = QueueRefusal::Timeout {
             group,
             waited: waited.unwrap_or(limit),
             setting,
@@ -212,7 +218,7 @@ impl<T> Scheduler<T> {
     }
 
     /// Ends a statement that has been dequeued.
-    fn fail(&mut self, index: usize, why: Why, out: &mut Woken<T>) {
+    fn fail(&mut self, index: usize, why: QueueRefusal, out: &mut Woken<T>) {
         let statement = self.statements.remove(index);
         self.refresh(statement.instance);
         if let StatementState::Waiting(waiter) = statement.state {

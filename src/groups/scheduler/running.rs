@@ -27,7 +27,10 @@ impl<T> Scheduler<T> {
     pub fn is_awaited(&self, ticket: Ticket) -> bool {
         let is_full = |index: usize| {
             let instance = &self.instances[index];
-            instance.queued > 0 && instance.limit_reached(self.now).is_some_and(Limit::lifts_with_an_end)
+            instance.queued > 0
+                && instance
+                    .limit_reached(self.now)
+                    .is_some_and(Limit::lifts_with_an_end)
         };
         self.running(ticket)
             .is_some_and(|(instance, _)| self.path(instance).any(is_full))

@@ -192,7 +192,7 @@ impl Crowd {
             .insert((now + seconds(patience), Event::GiveUp { id }));
         let find = || self.world.route(&format!("{}@u{user}", clients.group));
         let route = self.routes.entry((kind, user)).or_insert_with(find).clone();
-        let ask = Ask {
+        let ask = SlotRequest {
             route: &route,
             priority: clients.priority.to_string().parse().unwrap(),
             queue_timeout: None,

@@ -1,12 +1,12 @@
 //! Lock holders, jams and moves: the three ways past a limit.
 
 use super::world::World;
-use crate::groups::{Arrival, Ask, Claim, Context};
+use crate::groups::{Arrival, Claim, Context, SlotRequest};
 
 /// The next statement of the session that has kept the slot of `name`.
 fn next(w: &mut World, name: &str, group: &str, claim: Claim) -> String {
     let (kept, route) = (w.tickets[name], w.route(group));
-    let ask = Ask {
+    let ask = SlotRequest {
         route: &route,
         priority: Default::default(),
         queue_timeout: None,

@@ -203,7 +203,7 @@ impl Model {
                 assert_eq!(
                     fits,
                     !out.iter()
-                        .any(|(_, it)| matches!(it, Err(Why::QueueFull { .. })))
+                        .any(|(_, it)| matches!(it, Err(QueueRefusal::QueueFull { .. })))
                 );
                 self.put(
                     id,
@@ -215,7 +215,7 @@ impl Model {
                 );
             }
             (38..41, Some((id, ticket, true))) => {
-                let ask = Ask {
+                let ask = SlotRequest {
                     route: &route,
                     priority,
                     queue_timeout: None,
@@ -268,7 +268,7 @@ impl Model {
                 } else {
                     Claim::None
                 };
-                let ask = Ask {
+                let ask = SlotRequest {
                     route: &route,
                     priority,
                     queue_timeout: self.random.bool().then(|| ms(cpu * 9 + 1)),

@@ -109,7 +109,7 @@ pub struct World {
     pub scheduler: Scheduler<String>,
     pub now: Instant,
     pub tickets: HashMap<String, Ticket>,
-    pub failures: HashMap<String, Why>,
+    pub failures: HashMap<String, QueueRefusal>,
     running: Vec<String>,
 }
 
@@ -149,7 +149,7 @@ impl World {
     pub fn send_as(&mut self, route: &Route, names: &str, claim: Claim) -> String {
         let outcomes = names.split(' ').map(|name| {
             let (name, priority) = name.split_once(':').unwrap_or((name, "25"));
-            let ask = Ask {
+            let ask = SlotRequest {
                 route,
                 priority: priority.parse().unwrap(),
                 queue_timeout: None,

@@ -21,7 +21,9 @@ pub enum Locking {
     },
     /// `RELEASE_LOCK` or `RELEASE_ALL_LOCKS`, perhaps behind a `GET_LOCK`. With `is_result`, the
     /// statement only gives one lock back, and its row says if it had it.
-    ReleaseLock { is_result: bool },
+    ReleaseLock {
+        is_result: bool,
+    },
     OpenHandler,
     /// `BACKUP STAGE`, `BACKUP LOCK` or `LOCK INSTANCE FOR BACKUP`.
     Backup,
@@ -51,7 +53,6 @@ impl Locking {
             alias.is_some_and(|it| matches!(it.peek(), [_, "", ""] | ["AS", _, ""]))
         };
         match words.peek() {
-            ["HANDLER", ..] if words.clone().any(|it| it.eq_ignore_ascii_case("OPEN")) => Self::OpenHandler,
             ["BACKUP", "STAGE", "END", _]
             | ["BACKUP", "UNLOCK", ..]
             | ["UNLOCK", "INSTANCE", ..] => Self::EndBackup,
@@ -62,9 +63,16 @@ impl Locking {
             ["DROP", "TABLE" | "TABLES" | "TEMPORARY", ..] => Self::DropTables,
             ["CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "RENAME", ..] => Self::Definition,
             ["INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD", ..] => rows(target()),
+            ["HANDLER", ..] if words.clone().any(|it| it.eq_ignore_ascii_case("OPEN")) => {
+                Self::OpenHandler
+            }
             _ if takes_locks => rows(None),
-            _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock { is_result: is_only("SELECT RELEASE_LOCK(?)") },
-            _ if calls(&["GET_LOCK"]) => Self::GetLock { is_result: is_only("SELECT GET_LOCK(?, ?)") },
+            _ if calls(&["RELEASE_LOCK", "RELEASE_ALL_LOCKS"]) => Self::ReleaseLock {
+                is_result: is_only("SELECT RELEASE_LOCK(?)"),
+            },
+            _ if calls(&["GET_LOCK"]) => Self::GetLock {
+                is_result: is_only("SELECT GET_LOCK(?, ?)"),
+            },
             _ => Self::None,
         }
     }

@@ -5,7 +5,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use wlm_proxy::groups::{Arrival, Ask, Context, Error, RouteMemo, Scheduler, Spec, Tree, Usage};
+use wlm_proxy::groups::{
+    Arrival, Context, Error, RouteMemo, Scheduler, SlotRequest, Spec, Tree, Usage,
+};
 use wlm_proxy::sql::{Dialect, PatternHash, Priority};
 use wlm_proxy::workload::{Client, Facts, Patterns, Progress};
 
@@ -57,7 +59,7 @@ fn schedule(tree: Arc<Tree>) {
             continue;
         };
         assert!(tree.contains(route.declared()));
-        let ask = Ask {
+        let ask = SlotRequest {
             route: &route,
             priority: facts.priority,
             queue_timeout: None,

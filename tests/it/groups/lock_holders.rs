@@ -52,14 +52,25 @@ async fn a_holder_is_not_refused_for_a_full_queue(db: Db) {
     let [get_a, get_b] = ["a", "b"].map(|it| format!("SELECT GET_LOCK('{}{it}', 9)", db.name));
     let release_b = format!("SELECT RELEASE_LOCK('{}b')", db.name);
     let join = "CREATE TEMPORARY TABLE own SELECT 1 AS id; BEGIN; UPDATE own JOIN t USING (id) SET t.a = 1";
-    for habit in [&[&*get_a, &get_b, &release_b][..], &[&get_a, &release_b], &[join]] {
+    for habit in [
+        &[&*get_a, &get_b, &release_b][..],
+        &[&get_a, &release_b],
+        &[join],
+    ] {
         let mut holder = proxy.connect(&db.bi).await;
         for sql in habit {
             holder.run(sql).await;
         }
-        limit(&proxy, "hard_concurrency_limit=0 max_queued=0 max_queued_time=100ms").await;
+        limit(
+            &proxy,
+            "hard_concurrency_limit=0 max_queued=0 max_queued_time=100ms",
+        )
+        .await;
         if let Err(error) = holder.try_rows(REPORT).await {
-            assert!(error.message.contains("max_queued_time"), "{habit:?}: {error}");
+            assert!(
+                error.message.contains("max_queued_time"),
+                "{habit:?}: {error}"
+            );
         }
         limit(&proxy, "hard_concurrency_limit=1").await;
     }
@@ -84,7 +95,9 @@ async fn a_write_takes_no_report_past_the_limit(Undisturbed(db): Undisturbed) {
     assert_eq!(figure(&proxy, "g", "overdrafts").await, 0);
 }
 
-async fn a_holders_short_statements_start_at_once_and_its_others_go_first(Undisturbed(db): Undisturbed) {
+async fn a_holders_short_statements_start_at_once_and_its_others_go_first(
+    Undisturbed(db): Undisturbed,
+) {
     let proxy = rig(&db).await;
     let mut holder = proxy.connect(&db.bi).await;
     for _ in 0..20 {

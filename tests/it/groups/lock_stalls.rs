@@ -99,7 +99,9 @@ async fn a_hidden_metadata_lock_starts_its_holder(flavor: Flavor) {
     }
 }
 
-async fn only_the_reader_of_an_altered_table_starts_and_other_groups_go_on(Undisturbed(db): Undisturbed) {
+async fn only_the_reader_of_an_altered_table_starts_and_other_groups_go_on(
+    Undisturbed(db): Undisturbed,
+) {
     let proxy = rig(&db).await;
     let (mut bystander, mut reader) = (proxy.connect(&db.bi).await, proxy.connect(&db.bi).await);
     bystander

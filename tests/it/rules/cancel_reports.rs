@@ -76,7 +76,9 @@ async fn only_a_read_of_base_tables_gets_the_plain_wording(db: Db) {
     }
     locker.run("UNLOCK TABLES").await;
     // MySQL answers this with a row in which the count is NULL.
-    let error = app.error("SELECT SLEEP(600), (SELECT COUNT(*) FROM v)").await;
+    let error = app
+        .error("SELECT SLEEP(600), (SELECT COUNT(*) FROM v)")
+        .await;
     assert!(error.message.contains(PARTLY), "{error}");
     locker.run("LOCK TABLES t WRITE").await;
     app.run("START TRANSACTION READ ONLY").await;

@@ -6,7 +6,7 @@ use crate::notation::{show_duration, show_size};
 
 /// Why a statement was not run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Why {
+pub enum QueueRefusal {
     /// `group` is the one whose queue is full, which may lie above the statement's own.
     #[error("the queue of group '{group}' is full (max_queued={max_queued}); {blocker}")]
     QueueFull {

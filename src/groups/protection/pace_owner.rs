@@ -14,7 +14,7 @@ use crate::workload::{Pace, Pattern};
 /// How many packets' records are kept.
 const PACKETS: usize = 4096;
 
-pub(super) enum Subject {
+pub(super) enum PaceOwner {
     Pattern(Arc<Pattern>),
     Packet(Box<Packet>),
 }
@@ -30,13 +30,13 @@ pub(super) struct Packets(DashMap<u64, Arc<Mutex<Pace>>>);
 
 impl Packets {
     /// `None` without a pattern.
-    pub fn subject<'a>(
+    pub fn owner<'a>(
         &self,
         mut patterns: impl Iterator<Item = &'a Arc<Pattern>>,
-    ) -> Option<Subject> {
+    ) -> Option<PaceOwner> {
         let first = patterns.next()?;
         let Some(second) = patterns.next() else {
-            return Some(Subject::Pattern(Arc::clone(first)));
+            return Some(PaceOwner::Pattern(Arc::clone(first)));
         };
         let mut patterns: Vec<_> = [first, second]
             .into_iter()
@@ -60,7 +60,7 @@ impl Packets {
                 self.make_room();
                 Arc::clone(&self.0.entry(key).or_default())
             });
-        Some(Subject::Packet(Box::new(Packet {
+        Some(PaceOwner::Packet(Box::new(Packet {
             key,
             pace,
             patterns,
@@ -78,7 +78,7 @@ impl Packets {
     }
 }
 
-impl Subject {
+impl PaceOwner {
     pub fn pace(&self) -> MutexGuard<'_, Pace> {
         match self {
             Self::Pattern(pattern) => pattern.pace(),
