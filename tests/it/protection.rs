@@ -383,7 +383,10 @@ async fn connect_all(proxy: &Proxy, user: &User, count: usize, sql: &str) -> Vec
     let mut conns = Vec::new();
     for _ in 0..count {
         conns.push(proxy.connect(user).await);
-        conns.last_mut().unwrap().run(sql).await;
+    }
+    // Spread over slow logins, these would be the steady arrivals of a pool.
+    for conn in &mut conns {
+        conn.run(sql).await;
     }
     conns
 }
