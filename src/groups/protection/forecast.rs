@@ -138,6 +138,7 @@ pub(super) fn forecast(pace: &Pace, now: Instant, may_block: bool, run: &impl Ru
         }
         Forecast::Short if spare == 0 => Forecast::Deferred,
         Forecast::Short => within(window - trouble.escaped),
+        Forecast::Uncertain if trouble.escaped > 0 && pace.unproven >= spare => Forecast::Long,
         _ if trouble.strikes == 0 || !trouble.was_short => record,
         Forecast::Deferred => within(spare),
         // The wait for the next probe is a quarter of the trouble so far.

@@ -192,6 +192,25 @@ fn a_packet_is_learnt_like_a_statement_and_its_cheap_statements_are_not_blamed()
 }
 
 #[test]
+fn a_pattern_that_was_quick_once_gets_no_trials_beside_four_escapes() {
+    let (mut desk, sent) = (Desk::new(), Sent::by("ann"));
+    desk.run(&[&sent], 1, 1);
+    let mut escaped = desk.burst(&[&sent]);
+    let timing = Timing {
+        started: desk.now,
+        worked: ms(200),
+    };
+    desk.now += timing.worked;
+    for case in &mut escaped {
+        assert!(
+            desk.triage
+                .follow(desk.now, case, timing, true, desk.sender())
+        );
+    }
+    assert_eq!((escaped.len(), desk.burst(&[&sent]).len()), (4, 0));
+}
+
+#[test]
 fn a_new_packet_is_as_long_as_its_longest_statement() {
     let mut desk = Desk::new();
     let [a, b, report] = [1, 2, 3].map(|hash| Sent::by("ann").pattern("", hash, "SELECT a FROM t"));
