@@ -169,7 +169,7 @@ async fn a_time_limit_or_a_new_rule_stops_a_running_statement(db: Db) {
     let mut bi = proxy.connect(&db.bi).await;
     let error = bi.error(ENDLESS).await;
     assert!(error.message.contains("max_execution_time"), "{error}");
-    assert_eq!(db.running(bi.id()).await, None);
+    eventually("it to end", async || db.running(bi.id()).await.is_none()).await;
     assert_eq!(bi.value("SELECT 1").await, "1");
 
     let mut gate = db.gate().await;

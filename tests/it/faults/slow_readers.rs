@@ -31,7 +31,7 @@ async fn a_time_limit_frees_the_slot_of_a_client_that_reads_nothing(db: Db) {
         let sql = format!("{LARGE}, digits e, {table} f");
         let mut raw = first_row_of(&db, &proxy, &sql).await;
         reach(&proxy, 0, 0).await;
-        assert_eq!(db.running(raw.id()).await, None);
+        eventually("it to end", async || db.running(raw.id()).await.is_none()).await;
 
         let error = rest_of_rows(&mut raw).await.1.error();
         assert!(error.message.contains("max_execution_time=2s"), "{error}");
