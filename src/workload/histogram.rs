@@ -67,7 +67,7 @@ impl Packed {
 impl Histogram {
     pub fn record(&mut self, value: u64) {
         let key = key_of(value);
-        let index = self.index_of(key);
+        let index = self.buckets.partition_point(|it| it.0.label() < key);
         let is_new = self.buckets.get(index).is_none_or(|it| it.0.label() != key);
         if is_new {
             if self.buckets.is_empty() {
@@ -84,16 +84,6 @@ impl Histogram {
         self.count += 1;
         self.sum[0] = self.sum[0].saturating_add(value);
         self.max[0] = self.max[0].max(value);
-    }
-
-    /// Where the bucket is, or belongs. A busy pattern has few gaps between its keys.
-    fn index_of(&self, key: usize) -> usize {
-        let key_at = |index: usize| self.buckets.get(index).map(|it| it.0.label());
-        let middle = self.buckets.len() / 2;
-        let guess = key_at(middle).and_then(|at_middle| (middle + key).checked_sub(at_middle));
-        guess
-            .filter(|&guess| key_at(guess) == Some(key))
-            .unwrap_or_else(|| self.buckets.partition_point(|it| it.0.label() < key))
     }
 
     /// Both must stand at the same day.

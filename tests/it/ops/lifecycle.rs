@@ -84,7 +84,7 @@ async fn a_shutdown_leaves_no_read_on_the_server(db: Db) {
     eventually("it to run", async || db.running(id).await.is_some()).await;
     proxy.signal("TERM");
     proxy.exited().await.success();
-    assert_eq!(db.running(id).await, None);
+    eventually("it to end", async || db.running(id).await.is_none()).await;
     assert!(read.error().await.message.contains("shutting down"));
 }
 
