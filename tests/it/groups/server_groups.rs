@@ -1,4 +1,5 @@
-//! `server_resource_group`: long reads at a lower priority on MySQL.
+//! `server_resource_group`: long reads at a lower priority on MySQL. Changes to resource groups take
+//! a server-wide lock, so each test has its own server.
 
 use super::*;
 
@@ -127,7 +128,7 @@ async fn status_says(proxy: &Proxy, text: &str) {
     .await;
 }
 
-async fn a_long_read_is_moved_and_is_back_before_the_next_statement(db: Db) {
+async fn a_long_read_is_moved_and_is_back_before_the_next_statement(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -163,7 +164,7 @@ async fn a_long_read_is_moved_and_is_back_before_the_next_statement(db: Db) {
     }
 }
 
-async fn only_plain_reads_of_that_group_are_moved(db: Db) {
+async fn only_plain_reads_of_that_group_are_moved(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -195,7 +196,7 @@ async fn only_plain_reads_of_that_group_are_moved(db: Db) {
     setup.interrupt(id, read).await;
 }
 
-async fn a_read_is_put_back_when_somebody_waits_for_its_lock(db: Db) {
+async fn a_read_is_put_back_when_somebody_waits_for_its_lock(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -215,7 +216,7 @@ async fn a_read_is_put_back_when_somebody_waits_for_its_lock(db: Db) {
     }
 }
 
-async fn a_thread_comes_back_although_the_control_connections_were_lost(db: Db) {
+async fn a_thread_comes_back_although_the_control_connections_were_lost(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -228,7 +229,7 @@ async fn a_thread_comes_back_although_the_control_connections_were_lost(db: Db) 
     );
 }
 
-async fn a_session_whose_thread_cannot_be_put_back_runs_nothing_more(db: Db) {
+async fn a_session_whose_thread_cannot_be_put_back_runs_nothing_more(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -260,7 +261,7 @@ async fn a_session_whose_thread_cannot_be_put_back_runs_nothing_more(db: Db) {
     assert_eq!(setup.db.value("SELECT COUNT(*) FROM t").await, "1");
 }
 
-async fn a_proxy_that_dies_leaves_no_thread_behind(db: Db) {
+async fn a_proxy_that_dies_leaves_no_thread_behind(Private(db): Private) {
     let Some(setup) = Setup::new(db).await else {
         return;
     };
@@ -285,7 +286,7 @@ async fn a_proxy_that_dies_leaves_no_thread_behind(db: Db) {
     db.run(&format!("DROP RESOURCE GROUP {}", setup.slow)).await;
 }
 
-async fn status_and_check_say_why_a_group_is_not_in_use(db: Db) {
+async fn status_and_check_say_why_a_group_is_not_in_use(Private(db): Private) {
     if db.flavor.is_mysql_5() {
         return;
     }
@@ -336,7 +337,9 @@ async fn a_server_that_cannot_raise_a_priority_again_has_no_session_moved(flavor
     assert_eq!(setup.db.value(&sql).await, setup.control.to_string());
 }
 
-async fn enable_protection_sets_the_key_on_its_lane_and_mariadb_is_told_apart(db: Db) {
+async fn enable_protection_sets_the_key_on_its_lane_and_mariadb_is_told_apart(
+    Private(db): Private,
+) {
     let proxy = db.proxy().start().await;
     let lane = async || {
         let groups = proxy.wlm("wlm list_group").await;

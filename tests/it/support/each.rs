@@ -24,6 +24,15 @@ impl Fixture for Db {
     }
 }
 
+/// On a server that no other test uses.
+pub struct Private(pub Db);
+
+impl Fixture for Private {
+    async fn on(flavor: Flavor) -> Self {
+        Self(Db::private(flavor, &[]).await)
+    }
+}
+
 /// For a test in which a session with locks must stay queued. MariaDB does not name the blockers of
 /// other tests' lock waits, so the proxy would start that session on suspicion.
 pub struct Undisturbed(pub Db);

@@ -60,7 +60,7 @@ mod wait;
 pub use certificates::Certificates;
 pub use client::{Endpoint, User};
 pub use db::{Db, Gate};
-pub use each::{Undisturbed, run_test};
+pub use each::{Private, Undisturbed, run_test};
 pub use haproxy::HaProxy;
 pub use mysql_async::prelude::Queryable;
 pub use mysql_async::{Conn, ServerError};
