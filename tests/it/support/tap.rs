@@ -87,8 +87,9 @@ async fn relay(mut proxy: TcpStream, server: SocketAddr, traffic: Arc<Mutex<Traf
         traffic.lock().from_server.extend(bytes)
     });
     tokio::select! {
-        _ = async { tokio::join!(up, down) } => return,
+        biased;
         () = dropped.notified() => {}
+        _ = async { tokio::join!(up, down) } => return,
     }
     drop(server);
     std::future::pending().await
