@@ -84,7 +84,7 @@ impl Journal {
     fn has_room(&self, now: Instant) -> bool {
         let first = (now - self.epoch).as_secs() * ROUTINE_EVENTS;
         let take = |used: u64| (used < first + ROUTINE_EVENTS).then(|| used.max(first) + 1);
-        self.routine.fetch_update(Relaxed, Relaxed, take).is_ok()
+        self.routine.try_update(Relaxed, Relaxed, take).is_ok()
     }
 
     /// For a statement that never started.

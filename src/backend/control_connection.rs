@@ -4,7 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use mysql_common::scramble::{scramble_native, scramble_sha256};
+use mysql_common::auth::plugins::caching_sha2_password::scramble_sha256;
+use mysql_common::auth::plugins::mysql_native_password::scramble_native;
 
 use super::authentication::Authentication;
 use super::connection::{Dialled, ServerConnection, Unanswered};
@@ -203,7 +204,10 @@ async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> 
 fn proof(login: &Authentication<'_>, password: &[u8]) -> Result<Vec<u8>, Error> {
     let proof = match login.plugin() {
         Plugin::Native => scramble_native(login.nonce(), password).map(Vec::from),
-        Plugin::CachingSha2 => scramble_sha256(login.nonce(), password).map(Vec::from),
+        Plugin::CachingSha2 => {
+            let nonce = login.nonce().try_into().map_err(|_| Malformed("nonce"))?;
+            scramble_sha256(nonce, password).map(Vec::from)
+        }
         Plugin::Sha256 => None,
         _ => {
             // To hide which accounts exist, the servers answer an unknown name with some plugin.

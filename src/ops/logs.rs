@@ -97,7 +97,7 @@ impl Write for Sink {
                 *byte
             }
         };
-        let text = line.trim_ascii_end().iter().map(unbroken).chain([b'\n']);
+        let text = line.trim_ascii_end().iter().map(unbroken).chain(*b"\n");
         let _ = self.0.try_send(Message::Line(text.collect()));
         Ok(line.len())
     }

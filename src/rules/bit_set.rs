@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 /// Up to 1,024 without the heap.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct BitSet(SmallVec<[u64; 16]>);
+pub struct BitSet(SmallVec<u64, 16>);
 
 impl BitSet {
     /// Says whether it was new.
@@ -39,7 +39,7 @@ impl BitSet {
             return;
         }
         self.0.clear();
-        self.0.extend_from_slice(&other.0);
+        self.0.extend(&other.0);
     }
 
     pub fn keep_only(&mut self, other: &Self) {

@@ -28,8 +28,8 @@ pub struct ClauseIndex {
 }
 
 struct Clause {
-    conditions: SmallVec<[Arc<Condition>; 2]>,
-    rules: SmallVec<[u32; 2]>,
+    conditions: SmallVec<Arc<Condition>, 2>,
+    rules: SmallVec<u32, 2>,
 }
 
 impl ClauseIndex {
@@ -40,7 +40,7 @@ impl ClauseIndex {
         for (place, rule) in rules {
             let conditions = rule.predicate.conditions().iter();
             let conditions = conditions.filter(|it| it.property.scope() == scope);
-            let texts: SmallVec<[&str; 2]> = conditions.clone().map(|it| &*it.text).collect();
+            let texts: SmallVec<&str, 2> = conditions.clone().map(|it| &*it.text).collect();
             if texts.is_empty() {
                 index.free.insert(place);
                 continue;

@@ -17,7 +17,7 @@ use super::searcher::LiteralSearcher;
 use super::values::PropertyValues;
 use crate::workload::Prehashed;
 
-type Clauses = SmallVec<[u32; 2]>;
+type Clauses = SmallVec<u32, 2>;
 
 /// Something that a value must have for a condition to hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

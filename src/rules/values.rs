@@ -93,9 +93,9 @@ impl<'a> PropertyValues<'a> {
             Field::Tags => self.facts.tags().any(|tag| offer(tag.as_bytes(), false)),
             Field::Table => pattern.shape().tables.iter().any(|table| {
                 let database = table.database.as_deref().unwrap_or(pattern.database());
-                let mut qualified = SmallVec::<[u8; 160]>::from_slice(database.as_bytes());
+                let mut qualified = SmallVec::<u8, 160>::from(database.as_bytes());
                 qualified.push(b'.');
-                qualified.extend_from_slice(table.name.as_bytes());
+                qualified.extend(table.name.as_bytes());
                 offer(table.name.as_bytes(), false) || offer(&qualified, true)
             }),
             _ => false,

@@ -24,7 +24,7 @@ pub struct Verdict {
     pub resubmit: Option<Arc<Rule>>,
     pub exempt: bool,
     /// In the order tried. A BLOCK_WITH_PROB rule that let the statement pass is not among them.
-    pub fired: SmallVec<[Arc<Rule>; 2]>,
+    pub fired: SmallVec<Arc<Rule>, 2>,
 }
 
 /// A value, and the rule that set it.
@@ -45,7 +45,7 @@ pub struct RuleRefusal {
 #[derive(Clone, Debug, Default)]
 pub struct Fired {
     /// Ids and versions.
-    rules: SmallVec<[(u64, u64); 2]>,
+    rules: SmallVec<(u64, u64), 2>,
     /// The priority of the EXEMPT rule.
     exemption: Option<i64>,
     /// The matcher whose first-stage rules it last met, and when, if that matcher has windows.

@@ -59,7 +59,7 @@ impl Share {
         let before = self.amount;
         let fits = |total: &usize| amount < before || *total <= limit;
         let next = |total: usize| (total - before).checked_add(amount).filter(fits);
-        let granted = amount == before || self.total.fetch_update(Relaxed, Relaxed, next).is_ok();
+        let granted = amount == before || self.total.try_update(Relaxed, Relaxed, next).is_ok();
         if granted {
             self.amount = amount;
         }

@@ -28,6 +28,7 @@ const PLAIN: Group = Group {
     controls: &[],
 };
 
+#[expect(clippy::single_range_in_vec_init, reason = "they are lists of ranges")]
 const GROUPS: [Group; 12] = [
     PLAIN,
     // The four-byte characters of GB18030 hold only digits below 0x80, so they need no care.

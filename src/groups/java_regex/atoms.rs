@@ -157,7 +157,9 @@ fn range_end(input: &mut Input, in_range: bool) -> Result<Atom, String> {
 fn posix_bracket(input: &mut Input) -> Option<ClassUnicode> {
     let name = input.rest().strip_prefix("[:")?;
     let length = name.find(|char: char| !char.is_ascii_lowercase() && char != '^')?;
-    let name = Some(&name[..length]).filter(|_| name[length..].starts_with(":]"))?;
+    let name = name[length..]
+        .starts_with(":]")
+        .then_some(&name[..length])?;
     let (negated, bare) = (
         name.starts_with('^'),
         name.strip_prefix('^').unwrap_or(name),

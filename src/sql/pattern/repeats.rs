@@ -55,7 +55,7 @@ impl Arguments {
 /// Where in the output each `OR` and `WHEN` stands, and the parenthesis after each function that
 /// has [`Arguments`].
 #[derive(Default)]
-pub struct Candidates(SmallVec<[usize; MAX_CANDIDATES + 1]>);
+pub struct Candidates(SmallVec<usize, { MAX_CANDIDATES + 1 }>);
 
 impl Candidates {
     #[inline(never)]

@@ -1,7 +1,8 @@
 //! The client's side of login and change-user, for the native and SHA-2 plugins.
 
+use mysql_common::auth::plugins::caching_sha2_password::scramble_sha256;
+use mysql_common::auth::plugins::mysql_native_password::scramble_native;
 use mysql_common::crypto;
-use mysql_common::scramble::{scramble_native, scramble_sha256};
 
 use super::{Caps, Command, Extended, Packet, Raw, length_encoded};
 use crate::support::{Endpoint, User};
@@ -189,7 +190,9 @@ impl Login {
         match plugin {
             _ if password.is_empty() => Vec::new(),
             "mysql_native_password" => scramble_native(nonce, password).unwrap().into(),
-            "caching_sha2_password" => scramble_sha256(nonce, password).unwrap().into(),
+            "caching_sha2_password" => scramble_sha256(nonce.try_into().unwrap(), password)
+                .unwrap()
+                .into(),
             "sha256_password" => self.password_or_key_request(raw, 1),
             other => panic!("no support for the plugin {other}"),
         }
@@ -228,7 +231,7 @@ impl Login {
                         .iter()
                         .zip(nonce.iter().cycle())
                         .map(|(a, b)| a ^ b);
-                    crypto::encrypt(&masked.collect::<Vec<u8>>(), public_key)
+                    crypto::encrypt(&masked.collect::<Vec<u8>>(), public_key).unwrap()
                 }
                 _ => panic!("not part of a login: {packet:?}"),
             };
