@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::cancel_report::Mark;
-use super::last_statement::is_blank;
+use super::last_statement::{blank_pattern, is_blank};
 use super::query::Query;
 use super::refusal::Refusal;
 use crate::groups::Route;
@@ -90,6 +90,22 @@ impl Journal {
     /// For a statement that never started.
     pub fn refused(&self, refusal: &Refusal, about: About) {
         about.pattern.record_refusal(Instant::now(), about.client);
+        self.stopped(EventKind::Refused, refusal, about);
+    }
+
+    pub fn refused_login(
+        &self,
+        refusal: &Refusal,
+        session_id: u32,
+        client: &Arc<Client>,
+        group: &Route,
+    ) {
+        let about = About {
+            session_id,
+            client,
+            pattern: &blank_pattern(&self.patterns, ""),
+            route: Some(group),
+        };
         self.stopped(EventKind::Refused, refusal, about);
     }
 

@@ -8,6 +8,7 @@
 //! | `lifecycle` | The pure core: queued, running, cancelling, done |
 //! | `registry` | What each session shares of that with the drivers below |
 //! | `session`, `permit` | A session's own way in, and the guard for its slot |
+//! | `session_caps` | `max_connections`, and the guard for a session's place under it |
 //! | `victims` | A client's KILL QUERY of a waiter |
 //! | `queues` | The scheduler's lock and timer |
 //! | `abandonment` | Telling the scheduler of clients that give up |
@@ -56,6 +57,7 @@ mod registry;
 mod sampler;
 mod service;
 mod session;
+mod session_caps;
 mod session_facts;
 mod session_view;
 mod statement;
@@ -74,6 +76,7 @@ pub use permit::{Permit, ReplyEnd};
 pub use refusal::Refusal;
 pub use service::{Admission, Load};
 pub use session::{AdmitRequest, Aftermath, SessionHandle};
+pub use session_caps::{CountedSession, SessionCaps};
 pub use session_facts::IdleSession;
 pub use session_view::{SessionActivity, SessionView};
 pub use statement::{MAX_NAME, ParsedStatement, effort, weight};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use opensrv_mysql::ErrorKind;
 
 use super::statement::MAX_EXECUTED_BYTES;
-use crate::groups::QueueRefusal;
 use crate::groups::protection::PoolFull;
+use crate::groups::{GroupFull, QueueRefusal};
 use crate::notation::show_duration;
 use crate::rules::{self, Rule, Ruling};
 use crate::sql::Batch;
@@ -22,6 +22,8 @@ pub enum Refusal {
     Queue(QueueRefusal),
     #[error("{0}")]
     PoolFull(PoolFull),
+    #[error("{0}")]
+    GroupFull(GroupFull),
     #[error("no selector matches this statement; `wlm list_selector` shows them")]
     NoSelector,
     #[error("ran past query_timeout={}, set by rule '{}'", show_duration(.0.value), .0.rule.name)]
@@ -67,6 +69,7 @@ impl Refusal {
                 (ER_USER_LIMIT_REACHED, "group_instances")
             }
             Self::PoolFull(_) => (ER_USER_LIMIT_REACHED, "pool_share"),
+            Self::GroupFull(_) => (ER_USER_LIMIT_REACHED, "max_connections"),
             Self::NoSelector => (ER_USER_LIMIT_REACHED, "no_selector"),
             Self::QueryTimeout(_) => (ER_QUERY_INTERRUPTED, "query_timeout"),
             Self::ExecutionTime { .. } => (ER_QUERY_INTERRUPTED, "max_execution_time"),

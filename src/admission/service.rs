@@ -21,6 +21,7 @@ use super::queues::Queues;
 use super::refusal::Refusal;
 use super::registry::Registry;
 use super::sampler::Sampler;
+use super::session_caps::SessionCaps;
 use super::session_facts::{IdleSession, Observer};
 use super::session_view::SessionView;
 use super::statement::Source;
@@ -46,6 +47,7 @@ pub struct Admission {
     pub(super) canceller: Canceller,
     pub(super) protection: Protection,
     pub(super) liveness: Liveness,
+    session_caps: Arc<SessionCaps>,
     wait_graph: Arc<ArcSwapOption<WaitGraph>>,
 }
 
@@ -70,6 +72,7 @@ impl Admission {
                 queues: Arc::clone(&queues),
                 journal: Arc::clone(&journal),
             },
+            session_caps: SessionCaps::new(Arc::clone(&journal)),
             queues,
             journal,
             protection: Protection::new(Instant::now()),
@@ -134,6 +137,7 @@ impl Admission {
             scheduler.reconfigure(now, Arc::clone(&policy.tree), woken);
             scheduler.set_paused(now, policy.paused, woken);
         });
+        self.session_caps.install(&policy);
         self.policy.store(policy);
     }
 
@@ -147,6 +151,16 @@ impl Admission {
             .read(|scheduler| scheduler.groups(Instant::now()));
         GroupStatus::sort(&mut groups);
         groups
+    }
+
+    /// Slower than [`Self::groups`]: it may have to find each session's group.
+    pub fn groups_with_sessions(&self) -> Vec<(GroupStatus, u32)> {
+        let sessions = self.session_caps.counts(&self.policy().tree);
+        GroupStatus::with_sessions(self.groups(), &sessions, Instant::now())
+    }
+
+    pub fn session_caps(&self) -> &Arc<SessionCaps> {
+        &self.session_caps
     }
 
     pub fn totals(&self) -> Vec<GroupTotals> {

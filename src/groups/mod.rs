@@ -3,6 +3,7 @@
 //! A [`Spec`] is what was declared, in a file or with `wlm`. [`Tree::build`] checks it.
 //! [`Tree::select`] gives each statement a [`Route`], and the [`Scheduler`] decides when it starts.
 
+mod census;
 mod conditions;
 mod context;
 mod error;
@@ -22,6 +23,7 @@ mod template;
 mod tests;
 mod tree;
 
+pub use census::{Census, GroupFull, SessionLogin};
 pub use conditions::SELECTOR_KEYS;
 pub use context::Context;
 pub use error::{Error, Place};

@@ -1,5 +1,6 @@
 //! Where a statement goes: one instance of a declared group.
 
+use std::hash::{Hash, Hasher};
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::ROOT_GROUP;
@@ -106,6 +107,12 @@ impl Route {
         &self.0.key[..self.0.key.len() - self.declared().len()]
     }
 
+    /// This instance and those above it, without the root of the tree.
+    pub(super) fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+            .take_while(|route| route.group().parent.is_some())
+    }
+
     /// The instance above this one; `None` for the root of the tree.
     pub(super) fn parent(&self) -> Option<Self> {
         let parent = self.0.group.parent.as_ref()?;
@@ -125,6 +132,12 @@ impl PartialEq for Route {
 }
 
 impl Eq for Route {}
+
+impl Hash for Route {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.hash(state);
+    }
+}
 
 impl fmt::Debug for Route {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -57,7 +57,9 @@ impl RouteMemo {
             let numbered = selectors.iter().enumerate();
             self.candidates.clear();
             self.candidates
-                .extend(numbered.filter_map(|(index, selector)| selector.candidate(index, facts)));
+                .extend(numbered.filter_map(|(index, selector)| {
+                    selector.candidate(index, facts.client, facts.pattern.database())
+                }));
         }
         let mut candidates = self.candidates.iter_mut();
         candidates.find_map(|candidate| {
@@ -96,8 +98,32 @@ impl Selector {
             .map(|(_, regex)| regex)
     }
 
-    fn candidate(&self, index: usize, facts: &Facts) -> Option<Candidate> {
-        let client = facts.client;
+    /// The group, if a session can select it before it has sent a statement.
+    pub fn group_at_login(&self) -> Option<&Arc<Group>> {
+        let needs_statement = self.route_varies
+            || self.query_text().is_some()
+            || self.conditions.query_type.is_some()
+            || !self.conditions.estimates.is_empty();
+        (!needs_statement).then_some(&self.group)
+    }
+
+    /// Of tags, only the connection's are known by then.
+    pub fn route_at_login(&self, client: &Client, database: &str) -> Option<Route> {
+        let group = self.group_at_login()?;
+        let mut wanted = self.conditions.client_tags.iter();
+        if !wanted.all(|tag| client.tags.contains(tag)) {
+            return None;
+        }
+        let captures = self.match_session(client, database)?;
+        let mut segments = String::new();
+        group.expand(&mut segments, &mut |variable, out| {
+            variable.write_of_session(out, client, database, |name| captured(&captures, name))
+        })?;
+        Some(Route::new(group, &segments))
+    }
+
+    /// What the conditions on the session capture, if they hold.
+    fn match_session(&self, client: &Client, database: &str) -> Option<Vec<(String, String)>> {
         if let Some(networks) = &self.conditions.source_ip {
             networks
                 .iter()
@@ -113,7 +139,7 @@ impl Selector {
                     .iter()
                     .find_map(|group| regex.captures(group))?,
                 Field::Source => regex.captures(&client.source)?,
-                Field::Database => regex.captures(facts.pattern.database())?,
+                Field::Database => regex.captures(database)?,
                 Field::QueryText => continue,
             };
             let names = regex.capture_names().flatten();
@@ -121,6 +147,11 @@ impl Selector {
                 names.filter_map(|name| Some((name.into(), captures.name(name)?.as_str().into()))),
             );
         }
+        Some(session_captures)
+    }
+
+    fn candidate(&self, index: usize, client: &Client, database: &str) -> Option<Candidate> {
+        let session_captures = self.match_session(client, database)?;
         let text_captures = self
             .query_text()
             .filter(|_| self.route_varies)
@@ -165,16 +196,10 @@ impl Selector {
             let (start, end) = text_captures.as_ref()?.get(capture(regex, name)?)?;
             text.get(start..end)
         };
-        let from_session = |name: &str| {
-            session_captures
-                .iter()
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| &**value)
-        };
         segments.clear();
         self.group.expand(segments, &mut |variable, out| {
             variable.write(out, facts, |name| {
-                from_text(name).or_else(|| from_session(name))
+                from_text(name).or_else(|| captured(session_captures, name))
             })
         })?;
         if let Some(route) = routes.iter().find(|route| route.segments() == segments) {
@@ -205,6 +230,11 @@ impl Selector {
             .iter()
             .all(|wanted| facts.tags().any(|tag| tag == *wanted))
     }
+}
+
+fn captured<'a>(captures: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    let named = captures.iter().find(|(key, _)| key == name);
+    named.map(|(_, value)| &**value)
 }
 
 fn capture(regex: &Regex, name: &str) -> Option<usize> {

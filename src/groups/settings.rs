@@ -15,6 +15,7 @@ pub struct Settings {
     pub soft_concurrency_limit: Option<u32>,
     pub adaptive_concurrency: bool,
     pub max_queued: Option<u32>,
+    pub max_connections: Option<u32>,
     pub soft_memory_limit: Option<MemoryLimit>,
     pub soft_cpu_limit: Option<Duration>,
     pub hard_cpu_limit: Option<Duration>,
@@ -61,6 +62,11 @@ pub const GROUP_KEYS: &[Key<Settings>] = &[
         name: "max_queued",
         help: "How many statements may wait in the group and below it.",
         read: |s, text| set(&mut s.max_queued, integer(text, 0)),
+    },
+    Key {
+        name: "max_connections",
+        help: "How many sessions may be logged in to the group and below it. Admins always get in.",
+        read: |s, text| set(&mut s.max_connections, integer(text, 0)),
     },
     Key {
         name: "max_queued_time",

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::workload::Facts;
+use crate::workload::{Client, Facts};
 
 /// A client chooses the values, and an instance keeps its name for as long as it lives.
 const LONGEST_VALUE: usize = 256;
@@ -75,11 +75,25 @@ impl Variable {
         facts: &'a Facts,
         capture: impl FnOnce(&str) -> Option<&'a str>,
     ) -> Option<()> {
+        match self {
+            Self::PatternHash => write!(out, "{}", facts.pattern.hash().0).ok(),
+            _ => self.write_of_session(out, facts.client, facts.pattern.database(), capture),
+        }
+    }
+
+    /// Like [`Self::write`], without a statement.
+    pub fn write_of_session<'a>(
+        &self,
+        out: &mut String,
+        client: &'a Client,
+        database: &'a str,
+        capture: impl FnOnce(&str) -> Option<&'a str>,
+    ) -> Option<()> {
         let value = match self {
-            Self::User => &facts.client.user,
-            Self::Source => &facts.client.source,
-            Self::Database => facts.pattern.database(),
-            Self::PatternHash => return write!(out, "{}", facts.pattern.hash().0).ok(),
+            Self::User => &client.user,
+            Self::Source => &client.source,
+            Self::Database => database,
+            Self::PatternHash => return None,
             Self::Capture(name) => capture(name)?,
         };
         let value = &value[..value.floor_char_boundary(LONGEST_VALUE)];

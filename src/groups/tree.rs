@@ -5,8 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use super::group::Group;
 use super::selector::{RouteMemo, Selector};
 use super::template::Variable;
-use super::{Context, Error, Place, ROOT_GROUP, Route, SELECTOR_KEYS, Spec, keys, settings};
-use crate::workload::Facts;
+use super::{
+    Context, Error, Place, ROOT_GROUP, Route, SELECTOR_KEYS, Spec, is_within, keys, settings,
+};
+use crate::workload::{Client, Facts};
 
 #[derive(Debug)]
 pub struct Tree {
@@ -62,9 +64,9 @@ impl Tree {
             tree.insert(&group, &parent)?;
             groups.push(group);
         }
-        for group in groups {
+        for group in &groups {
             let place = || Place::Group(group.path.to_string());
-            tree.check_handover(&group)
+            tree.check_handover(group)
                 .map_err(|problem| place().error("long_query_group", problem))?;
         }
         let mut selectors = Vec::new();
@@ -81,6 +83,7 @@ impl Tree {
             selectors.push(Selector::new(conditions, group));
         }
         tree.selectors = Arc::new(selectors);
+        groups.iter().for_each(|group| tree.check_cap(group));
         Ok(tree)
     }
 
@@ -104,6 +107,18 @@ impl Tree {
             self.warnings.push(format!("{place}: {warning}"));
         }
         Ok(())
+    }
+
+    fn check_cap(&mut self, group: &Group) {
+        let mut leaves = self.selectors.iter().filter_map(Selector::group_at_login);
+        if group.settings.max_connections.is_some()
+            && !leaves.any(|leaf| is_within(&leaf.path, &group.path))
+        {
+            let place = Place::Group(group.path.to_string());
+            let warning =
+                "max_connections has no effect until a selector that needs no statement leads here";
+            self.warnings.push(format!("{place}: {warning}"));
+        }
     }
 
     fn check_handover(&self, group: &Group) -> Result<(), String> {
@@ -145,6 +160,17 @@ impl Tree {
     /// The route of the first selector that matches.
     pub fn select(&self, facts: &Facts, memo: &mut RouteMemo) -> Option<Route> {
         memo.select(&self.selectors, facts)
+    }
+
+    /// The route of the first selector that matches without a statement.
+    pub(super) fn select_at_login(&self, client: &Client, database: &str) -> Option<Route> {
+        let mut selectors = self.selectors.iter();
+        selectors.find_map(|selector| selector.route_at_login(client, database))
+    }
+
+    pub(super) fn caps_connections(&self) -> bool {
+        self.all()
+            .any(|group| group.settings.max_connections.is_some())
     }
 
     /// Declarations that load but probably do not do what was meant.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::admission::{
-    AdmitRequest, Aftermath, Held, Holdings, ParsedStatement, ReplyEnd, StatementOutcome,
+    AdmitRequest, Aftermath, CountedSession, Held, Holdings, ParsedStatement, ReplyEnd,
+    StatementOutcome,
 };
 use crate::backend::ServerFacts;
 use crate::sql::{Dialect, Effect, Flavor, Locking, ModeFlags, Priority};
@@ -20,6 +21,8 @@ pub struct SessionState {
     pub origin: Origin,
     /// The account's bare user name, once the server has been asked for it.
     pub account: Option<String>,
+    /// Its place under `max_connections`, from its login on.
+    pub counted: Option<CountedSession>,
     pub database: String,
     /// Admission has yet to be told of it.
     pub database_is_new: bool,
@@ -57,6 +60,7 @@ impl SessionState {
             client,
             origin,
             account: None,
+            counted: None,
             database: String::new(),
             database_is_new: true,
             database_in_doubt: false,

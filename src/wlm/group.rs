@@ -47,7 +47,14 @@ pub(super) const VERBS: &[Verb] = &[
         params: Params::Keys(&[]),
         access: Access::Admin,
         columns: COLUMNS,
-        run: |services, _| Ok(services.admission.groups().iter().map(status_row).collect()),
+        run: |services, _| {
+            Ok(services
+                .admission
+                .groups_with_sessions()
+                .iter()
+                .map(status_row)
+                .collect())
+        },
     },
 ];
 
@@ -140,10 +147,12 @@ const COLUMNS: &[Column] = &[
     integer("total_wait_ms"),
     integer("max_wait_ms"),
     text("server_resource_group"),
+    integer("sessions"),
+    integer("max_connections"),
     text("declared_as"),
 ];
 
-fn status_row(group: &GroupStatus) -> Row {
+fn status_row((group, sessions): &(GroupStatus, u32)) -> Row {
     let GroupStatus {
         settings, counters, ..
     } = group;
@@ -181,6 +190,8 @@ fn status_row(group: &GroupStatus) -> Row {
         counters.wait_time,
         counters.longest_wait,
         settings.server_resource_group.as_deref(),
+        *sessions,
+        settings.max_connections,
         (!group.removed).then_some(&*group.declared),
     ]
 }

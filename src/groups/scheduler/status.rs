@@ -1,6 +1,6 @@
 //! What the scheduler shows of itself: live groups, and totals for metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,27 @@ pub struct GroupStatus {
 }
 
 impl GroupStatus {
+    /// Each group with its count of `sessions`, sorted. An instance that has sessions and no
+    /// statements is added.
+    pub fn with_sessions(
+        mut groups: Vec<Self>,
+        sessions: &HashMap<Route, u32>,
+        now: Instant,
+    ) -> Vec<(Self, u32)> {
+        let live: HashSet<_> = groups.iter().map(|it| it.route.clone()).collect();
+        for route in sessions.keys().filter(|route| !live.contains(route)) {
+            let mut instance = Instance::new(route.clone(), None);
+            instance.configure(Some(route.group()), now);
+            groups.push(instance.status(now));
+        }
+        Self::sort(&mut groups);
+        let count = |group: Self| {
+            let count = sessions.get(&group.route).copied().unwrap_or(0);
+            (group, count)
+        };
+        groups.into_iter().map(count).collect()
+    }
+
     /// Each parent comes before its children, and siblings by name.
     pub fn sort(groups: &mut [Self]) {
         groups.sort_unstable_by(|a, b| {

@@ -1,5 +1,6 @@
 //! Groups on simulated time.
 
+mod census;
 mod crowd;
 mod declaring;
 mod impatience;

@@ -27,6 +27,8 @@ pub struct Exchange<'a> {
     pub limits: &'a Limits,
     pub client: &'a mut PacketStream,
     pub server: Authentication<'a>,
+    /// For [`Self::abort`], if the fault has one of its own.
+    pub error_code: Option<ErrorKind>,
 }
 
 impl Exchange<'_> {
@@ -121,7 +123,7 @@ impl Exchange<'_> {
             let _ = timeout(FAREWELL, self.server.withdraw()).await;
         }
         let mut answer = Answer::new(self.client.sequence, self.server.connection.capabilities);
-        answer.error(kind, &fault.message());
+        answer.error(self.error_code.unwrap_or(kind), &fault.message());
         let _ = timeout(FAREWELL, self.client.send(answer.bytes())).await;
         if abandons {
             self.shared.backend.clear_connect_errors().await;

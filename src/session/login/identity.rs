@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use super::account::{Account, Check};
+use super::cap::enter_groups;
 use super::exchange::Exchange;
 use super::expired::await_new_password;
 use crate::backend::{Authentication, ServerConnection};
@@ -91,6 +92,7 @@ impl Identification<'_> {
         if !login.database.is_ascii() {
             confirm_database(server, state).await?;
         }
+        enter_groups(exchange, self.settings, state).await?;
         Ok(true)
     }
 
@@ -197,6 +199,7 @@ pub async fn change_user(
         limits,
         client: &mut connections.client,
         server: Authentication::change_user(&mut connections.server, limits.login_packet),
+        error_code: None,
     };
     let deadline = Instant::now() + limits.login_time;
     let mut identification = Identification {

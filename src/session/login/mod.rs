@@ -2,6 +2,7 @@
 
 mod account;
 mod balancer;
+mod cap;
 mod exchange;
 mod expired;
 mod host;
@@ -123,6 +124,7 @@ pub async fn open(
         limits,
         client: &mut client,
         server: Authentication::login(&mut server, limits.login_packet),
+        error_code: None,
     };
     let login = async {
         let greeted = timeout_at(deadline, exchange.greet(&greeting, &current)).await;

@@ -2,6 +2,7 @@
 
 mod cancelling;
 mod changes;
+mod connections;
 mod impatience;
 mod limits;
 mod lock_holders;

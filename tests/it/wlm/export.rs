@@ -6,7 +6,7 @@ use super::export;
 use crate::support::*;
 
 const SET_UP: &str = r#"
-    wlm update_group name=default max_queued=7;
+    wlm update_group name=default max_queued=7 max_connections=50;
     wlm add_group name=bi scheduling_policy=weighted hard_cpu_limit=1m cpu_quota_period=1h;
     wlm add_group name='bi.u_${name}' scheduling_weight=3;
     wlm add_group name='slow lane' soft_memory_limit='1 GB';
@@ -21,21 +21,35 @@ const SET_UP: &str = r#"
         valid_begin=22:00 valid_end=06:00;
     wlm delete_rule name=gone"#;
 
+/// A list, without the columns that an export does not carry over.
+async fn kept_cells(proxy: &Proxy, list: &str) -> Vec<Vec<Option<String>>> {
+    let rows = proxy.wlm(list).await;
+    let renewed = [
+        "id",
+        "create_time",
+        "update_time",
+        "origin",
+        "started",
+        "sessions",
+    ];
+    let kept = rows
+        .columns
+        .iter()
+        .filter(|name| !renewed.contains(&name.as_str()));
+    rows.iter()
+        .map(|row| {
+            kept.clone()
+                .map(|name| row.get(name).map(String::from))
+                .collect()
+        })
+        .collect()
+}
+
 /// All that should carry over, read by other statements than `export`.
 async fn set_up_of(proxy: &Proxy) -> Vec<Vec<Option<String>>> {
     let mut cells = Vec::new();
     for list in ["wlm list_rule", "wlm list_selector", "wlm list_group"] {
-        let rows = proxy.wlm(list).await;
-        let renewed = ["id", "create_time", "update_time", "origin", "started"];
-        let kept = rows
-            .columns
-            .iter()
-            .filter(|name| !renewed.contains(&name.as_str()));
-        cells.extend(rows.iter().map(|row| {
-            kept.clone()
-                .map(|name| row.get(name).map(String::from))
-                .collect()
-        }));
+        cells.extend(kept_cells(proxy, list).await);
     }
     cells
 }
@@ -72,8 +86,8 @@ async fn a_groups_file_is_exported_as_statements(db: Db) {
     old.wlm("wlm add_group name=beside max_queued=3").await;
     new.wlm(&export(&old).await).await;
     assert_eq!(
-        new.wlm("wlm list_group").await,
-        old.wlm("wlm list_group").await
+        kept_cells(&new, "wlm list_group").await,
+        kept_cells(&old, "wlm list_group").await
     );
     let (old, new) = (
         old.wlm("wlm list_selector").await,
