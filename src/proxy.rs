@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::admission::Admission;
-use crate::backend::{Backend, Dialer};
+use crate::backend::{Backend, Dialer, ReplicaDialers, Replicas};
 use crate::config::Settings;
 use crate::policy::{GroupsFileWatcher, PolicyManager, ReadSettings, Reloaded, Reloader};
 use crate::session::{Certificate, FileLimit, Listener, Reloadable, Shared};
@@ -33,6 +33,7 @@ pub struct Proxy {
     pub address: SocketAddr,
     pub admission: Arc<Admission>,
     pub backend: Arc<Backend>,
+    pub replicas: Arc<Replicas>,
     pub telemetry: Arc<Telemetry>,
     pub wlm: Arc<Wlm>,
     pub groups_file: Arc<GroupsFileWatcher>,
@@ -55,12 +56,14 @@ impl Proxy {
         }));
         let backend = Backend::start(Dialer::new(&settings.backend)?, settings.limits.cancel_wait);
         let telemetry = Arc::new(Telemetry::default());
+        let replicas = Replicas::start(ReplicaDialers::new(&settings)?, Arc::clone(&telemetry));
         let admission = Admission::new(
             &settings.limits,
             Arc::clone(&backend),
             Arc::clone(&telemetry),
         );
-        let _ = tokio::time::timeout(SERVER_WAIT, backend.refresh()).await;
+        let first_checks = async { tokio::join!(backend.refresh(), replicas.checked()) };
+        let _ = tokio::time::timeout(SERVER_WAIT, first_checks).await;
         let history =
             HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns())?;
         let installer = Arc::clone(&admission);
@@ -74,7 +77,12 @@ impl Proxy {
         let groups_file =
             GroupsFileWatcher::new(policy.clone(), backend.clone(), telemetry.clone());
         let reloader = Reloader::new(
-            read_settings(source, Arc::clone(&current), Arc::clone(&backend)),
+            read_settings(
+                source,
+                Arc::clone(&current),
+                Arc::clone(&backend),
+                Arc::clone(&replicas),
+            ),
             Arc::clone(&policy),
             Arc::clone(&groups_file),
             Arc::clone(&telemetry),
@@ -87,6 +95,7 @@ impl Proxy {
             history: Arc::clone(&history),
             admission: Arc::clone(&admission),
             backend: Arc::clone(&backend),
+            replicas: Arc::clone(&replicas),
             telemetry: Arc::clone(&telemetry),
             started: Instant::now(),
         });
@@ -99,6 +108,7 @@ impl Proxy {
         let shared = Shared {
             current,
             backend: Arc::clone(&backend),
+            replicas: Arc::clone(&replicas),
             admission: Arc::clone(&admission),
             wlm: Arc::clone(&wlm),
             telemetry: Arc::clone(&telemetry),
@@ -113,6 +123,7 @@ impl Proxy {
             address,
             admission,
             backend,
+            replicas,
             telemetry,
             wlm,
             groups_file,
@@ -149,7 +160,8 @@ impl Proxy {
         }
         tokio::join!(
             save(&self.history, &self.admission),
-            tokio::time::timeout(SERVER_WAIT, self.backend.close())
+            tokio::time::timeout(SERVER_WAIT, self.backend.close()),
+            tokio::time::timeout(SERVER_WAIT, self.replicas.close())
         )
         .0;
     }
@@ -221,11 +233,14 @@ fn read_settings(
     source: SettingsSource,
     current: Arc<ArcSwap<Reloadable>>,
     backend: Arc<Backend>,
+    replicas: Arc<Replicas>,
 ) -> ReadSettings {
     Box::new(move || {
         let settings = Arc::new(source()?);
         let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;
         let reread = Dialer::new(&settings.backend).map_err(|error| error.to_string())?;
+        let dialers = ReplicaDialers::new(&settings).map_err(|error| error.to_string())?;
+        let replicas = Arc::clone(&replicas);
         let next = Reloadable {
             settings: Arc::clone(&settings),
             certificate,
@@ -233,6 +248,7 @@ fn read_settings(
         let (current, backend) = (Arc::clone(&current), Arc::clone(&backend));
         let publish = Box::new(move || {
             backend.reload(reread);
+            replicas.reload(dialers);
             current.store(Arc::new(next));
         });
         Ok(Reloaded { settings, publish })

@@ -73,6 +73,8 @@ pub enum SetupError {
     },
     #[error("backend: {0}")]
     Tls(#[from] rustls::Error),
+    #[error("replica '{}': {}", .0, .1.to_string().trim_start_matches("backend: "))]
+    Replica(String, Box<Self>),
 }
 
 impl SetupError {

@@ -18,6 +18,7 @@
 //! | `lock_waits` | Who waits for whom |
 //! | `resource_groups` | Moving a thread to one of MySQL's resource groups, and back |
 //! | `server` | [`Backend`], which is what the rest of the proxy holds |
+//! | `replicas` | A `Backend` for each replica, and the clock that says how fresh it is |
 
 mod authentication;
 mod cancel;
@@ -31,6 +32,7 @@ mod grants;
 mod incarnation;
 mod lock_waits;
 pub mod password;
+mod replicas;
 mod resource_groups;
 mod sample;
 mod server;
@@ -46,6 +48,7 @@ pub use error::{Error, ErrorReply, SetupError};
 pub use facts::ServerFacts;
 pub use grants::{Grants, MissingGrant, Need};
 pub use lock_waits::{Lock, LockWait, LockWaits, ThreadInfo, WaitsUnseen};
+pub use replicas::{LeftOut, Replica, ReplicaDialers, Replicas};
 pub use resource_groups::{GroupUnusable, Origin, ResourceGroups};
 pub use sample::{Activity, Sample};
 pub use server::{Backend, Health};

@@ -59,11 +59,18 @@ impl FromStr for BackendUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text, None)
+    }
+}
+
+impl BackendUrl {
+    /// A replica's URL takes what it leaves out from `primary`.
+    pub(super) fn parse(text: &str, primary: Option<&Self>) -> Result<Self, String> {
         let url = Url::parse(text.trim()).map_err(|cause| format!("{cause}; {FORM}"))?;
         let known_scheme = matches!(url.scheme(), "mysql" | "mariadb");
         // An @ after the host means that a ? in the password cut the URL short.
         let cut_short = url.fragment().is_some() || url.query().is_some_and(|q| q.contains('@'));
-        if !known_scheme || url.username().is_empty() || cut_short {
+        if !known_scheme || (url.username().is_empty() && primary.is_none()) || cut_short {
             return Err(FORM.into());
         }
         if !matches!(url.path(), "" | "/") {
@@ -90,6 +97,14 @@ impl FromStr for BackendUrl {
                 }
             }
         }
+        if let Some(primary) = primary {
+            let fits = ssl_ca.is_none() || primary.ssl_mode.verifies();
+            ssl_mode = ssl_mode.or(fits.then_some(primary.ssl_mode));
+            if ssl_mode.is_some_and(SslMode::verifies) {
+                ssl_ca = ssl_ca.or_else(|| primary.ssl_ca.clone());
+            }
+            server_public_key = server_public_key.or_else(|| primary.server_public_key.clone());
+        }
         let ssl_mode = match (ssl_mode, &ssl_ca) {
             (None, None) => SslMode::AsClient,
             (None, Some(_)) => SslMode::VerifyCa,
@@ -99,15 +114,23 @@ impl FromStr for BackendUrl {
                 return Err("ssl-ca needs ssl-mode verify-ca or verify-identity".into());
             }
         };
+        let mut user = decode(url.username())?;
+        let mut password = url.password().map(decode).transpose()?.map(Secret);
+        if let Some(primary) = primary.filter(|it| user.is_empty() || user == it.user) {
+            user.clone_from(&primary.user);
+            password = password.or_else(|| Some(primary.password.clone()));
+        }
         Ok(Self {
             endpoint,
-            user: decode(url.username())?,
-            password: Secret(decode(url.password().unwrap_or_default())?),
+            user,
+            password: password.unwrap_or_default(),
             ssl_mode,
             ssl_ca,
             server_public_key,
-            send_proxy_header: false,
-            cancel_statement: CancelStatement::default(),
+            send_proxy_header: primary.is_some_and(|it| it.send_proxy_header),
+            cancel_statement: primary
+                .map(|it| it.cancel_statement.clone())
+                .unwrap_or_default(),
         })
     }
 }

@@ -42,6 +42,10 @@ pub(super) struct File {
     pub backend_memory: Option<u64>,
     pub cancel_statement: Option<String>,
     pub send_proxy_header: bool,
+    pub replicas: Option<toml::Value>,
+    /// From the flags or the environment, in place of `replicas`.
+    #[serde(skip)]
+    pub replica_words: Vec<String>,
     pub listen: Option<SocketAddr>,
     #[serde(deserialize_with = "units::networks")]
     pub trusted_proxies: Vec<IpNet>,

@@ -29,6 +29,16 @@ pub struct Flags {
     )]
     backend_password_file: Option<PathBuf>,
 
+    /// A read replica: NAME=mysql://HOST:PORT, by default with the backend's account and TLS; repeatable
+    #[arg(
+        long,
+        global = true,
+        env = "WLM_REPLICAS",
+        hide_env_values = true,
+        value_name = "NAME=URL"
+    )]
+    replica: Vec<String>,
+
     /// Where clients connect [default: 127.0.0.1:3307]
     #[arg(long, global = true, env = "WLM_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -111,6 +121,7 @@ impl Flags {
                 .filter(|_| flags.backend_password_file.is_none())
                 .map(Secret),
             backend_password_file: flags.backend_password_file.or(file.backend_password_file),
+            replica_words: flags.replica,
             listen: flags.listen.or(file.listen),
             data_dir: flags.data_dir.or(file.data_dir),
             groups: flags.groups.or(file.groups),

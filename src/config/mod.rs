@@ -7,6 +7,7 @@ mod backend;
 mod file;
 mod flags;
 mod limits;
+mod replicas;
 mod settings;
 #[cfg(test)]
 mod tests;

@@ -11,13 +11,15 @@ use jiff::tz::TimeZone;
 use tracing::Level;
 
 use super::file::{ClientTls, File, LogFormat, read_text};
-use super::{BackendUrl, Error, Limits, Secret};
+use super::{BackendUrl, Error, Limits, Secret, replicas};
 
 /// Each field is described in docs/configuration.md.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub backend: BackendUrl,
     pub backend_memory: Option<u64>,
+    /// By name, with what each takes from `backend` filled in.
+    pub replicas: BTreeMap<String, BackendUrl>,
     pub listen: SocketAddr,
     /// Load balancers, whose connections must begin with a PROXY header.
     pub trusted_proxies: Vec<IpNet>,
@@ -123,8 +125,10 @@ impl Settings {
         }
         // An empty name would make an admin of the anonymous account.
         let admins = file.admins.iter().map(|user| user.trim().to_owned());
+        let backend = file.backend()?;
         Ok(Self {
-            backend: file.backend()?,
+            replicas: replicas::resolve(&file.replica_words, file.replicas.as_ref(), &backend)?,
+            backend,
             data_dir: file.data_dir()?,
             console: file.console_path()?,
             admins: admins.filter(|user| !user.is_empty()).collect(),

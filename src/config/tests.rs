@@ -148,3 +148,58 @@ fn a_reload_keeps_what_takes_a_restart_and_takes_the_rest() {
     assert_eq!(next.keep_fixed(&running), ["backend"]);
     assert_eq!(next.backend, running.backend);
 }
+
+#[test]
+fn a_replica_takes_from_the_backend_what_its_url_leaves_out() {
+    let settings = Settings::from_toml(
+        "backend = 'mysql://wlm:hunter2@db?ssl-mode=verify-identity&ssl-ca=ca.pem'
+         data_dir = '/d'
+         cancel_statement = 'CALL stop({id})'
+         send_proxy_header = true
+         [replicas]
+         plain = 'mysql://r1:33'
+         other = 'mysql://ann@r2?ssl-mode=required'",
+    )
+    .unwrap();
+    let plain = BackendUrl {
+        endpoint: backend("mysql://w@r1:33").endpoint,
+        ..settings.backend.clone()
+    };
+    assert_eq!(settings.replicas["plain"], plain);
+    let other = &settings.replicas["other"];
+    assert_eq!((&*other.user, other.password.expose()), ("ann", ""));
+    assert_eq!((other.ssl_mode, &other.ssl_ca), (SslMode::Required, &None));
+}
+
+#[test]
+fn a_bad_replica_is_refused_without_its_password() {
+    let primary = backend("mysql://w@db");
+    let from_words = |words: &str| replicas::resolve(&[words.into()], None, &primary).map(drop);
+    for (outcome, wanted) in [
+        (from_words("mysql://w:hunter2@r"), "expected NAME=mysql://"),
+        (
+            from_words("mysql://w:hunter2@r?ssl-mode=required"),
+            "1 to 64 letters",
+        ),
+        (from_words("a=mysql://r a=mysql://s"), "'a' is given twice"),
+        (from_words("Primary=mysql://r"), "cannot be named primary"),
+        (
+            from_words("a=mysql://w:1?hunter2@r"),
+            "'a': expected mysql://",
+        ),
+        (
+            with("replicas = 'mysql://w:hunter2@r'").map(drop),
+            "expected a table",
+        ),
+        (
+            with("replicas.a = ['mysql://w:hunter2@r']").map(drop),
+            "expected a table",
+        ),
+    ] {
+        let error = outcome.unwrap_err().to_string();
+        assert!(
+            error.contains(wanted) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}

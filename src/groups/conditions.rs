@@ -113,7 +113,7 @@ impl Conditions {
 }
 
 /// A JSON list of texts, or texts separated by commas.
-fn list(text: &str) -> Result<Vec<String>, String> {
+pub(super) fn list(text: &str) -> Result<Vec<String>, String> {
     if text.trim_start().starts_with(['[', '{']) {
         return serde_json::from_str(text).map_err(|_| format!("'{text}' is not a list of texts"));
     }

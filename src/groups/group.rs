@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::replicas::{DEFAULT_MAX_REPLICA_LAG, ReplicaPolicy};
 use super::spec::join;
 use super::template::{Template, Variable};
 use super::{
@@ -26,6 +27,7 @@ pub(super) struct Group {
     /// The tightest on the path, with the path of the group that sets it.
     pub max_execution_time: Option<(Duration, Arc<str>)>,
     pub max_queued_time: Option<Duration>,
+    pub replicas: Option<ReplicaPolicy>,
     depth: usize,
 }
 
@@ -43,6 +45,7 @@ impl Group {
             queue_policy: SchedulingPolicy::QueryPriority,
             max_execution_time: None,
             max_queued_time: None,
+            replicas: None,
             depth: 0,
         }
     }
@@ -68,7 +71,7 @@ impl Group {
             Some(parent.policy).filter(|policy| *policy == SchedulingPolicy::QueryPriority);
         let policy = inherited.or(settings.scheduling_policy);
         let own_execution_time = settings.max_execution_time.map(|time| (time, path.clone()));
-        let group = Self {
+        let mut group = Self {
             is_leaf: spec.children.is_empty(),
             is_template: parent.is_template || name.variables().next().is_some(),
             memory_limit: memory_limit.flatten(),
@@ -85,16 +88,35 @@ impl Group {
                 .into_iter()
                 .chain(parent.max_queued_time)
                 .min(),
+            replicas: None,
             depth: parent.depth + 1,
             parent: Some(parent.clone()),
             path,
             name,
             settings,
         };
+        group.replicas = group.replica_policy();
         match group.mistake(parent, context) {
             Some((key, problem)) => Err(place.error(key, problem)),
             None => Ok(group),
         }
+    }
+
+    /// The value of the nearest group on the path that sets one.
+    fn inherited<'a, T>(&'a self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
+        self.lineage().find_map(|group| key(&group.settings))
+    }
+
+    fn replica_policy(&self) -> Option<ReplicaPolicy> {
+        let replicas = self.inherited(|it| it.replicas.as_ref());
+        Some(ReplicaPolicy {
+            replicas: replicas.filter(|it| !it.is_empty())?.clone(),
+            max_lag: self
+                .inherited(|it| it.max_replica_lag)
+                .unwrap_or(DEFAULT_MAX_REPLICA_LAG),
+            read_your_writes: self.inherited(|it| it.read_your_writes).unwrap_or_default(),
+            is_only: self.inherited(|it| it.replica_only).unwrap_or(false),
+        })
     }
 
     /// The first key whose value does not agree with the others or with the parent.
@@ -149,6 +171,13 @@ impl Group {
             )
         } else if s.long_query_time.is_some() && s.long_query_group.is_none() {
             ("long_query_time", "needs long_query_group")
+        } else if self.replicas.is_none() && s.replica_only == Some(true) {
+            ("replica_only", "needs replicas, here or in a group above")
+        } else if self.replicas.is_none() && self.inherited(|it| it.replica_only) == Some(true) {
+            (
+                "replicas",
+                "cannot be none while the group inherits replica_only; set that to false",
+            )
         } else {
             return None;
         };

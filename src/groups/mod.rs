@@ -13,6 +13,7 @@ pub mod java_regex;
 mod json;
 mod keys;
 pub mod protection;
+mod replicas;
 mod route;
 mod scheduler;
 mod selector;
@@ -28,6 +29,7 @@ pub use conditions::SELECTOR_KEYS;
 pub use context::Context;
 pub use error::{Error, Place};
 pub use keys::{Key, Values};
+pub use replicas::{DEFAULT_MAX_REPLICA_LAG, ReadYourWrites, ReplicaNames, ReplicaPolicy};
 pub use route::{Route, is_within};
 pub use scheduler::{
     Abandoned, Arrival, Blocker, Claim, Counters, GroupStatus, GroupTotals, Limit, Overdraft,

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::ROOT_GROUP;
 use super::group::Group;
+use super::replicas::ReplicaPolicy;
 
 /// Whether the declared path `path` is `group`, or lies below it.
 pub fn is_within(path: &str, group: &str) -> bool {
@@ -85,6 +86,12 @@ impl Route {
     /// If the leaf hands over its long statements: from what time on, and to which declared leaf.
     pub fn long_queries(&self) -> Option<(Duration, &str)> {
         self.0.group.settings.long_queries()
+    }
+
+    /// `None` if the group runs on the primary alone.
+    #[inline]
+    pub fn replicas(&self) -> Option<&ReplicaPolicy> {
+        self.0.group.replicas.as_ref()
     }
 
     /// Whether a group on the path has an adaptive limit.

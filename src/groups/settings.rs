@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::keys::{Key, choice, set};
+use super::replicas::{ReadYourWrites, ReplicaNames};
 use crate::notation::{decimal, parse_duration, parse_size};
 
 /// The `long_query_time` of a leaf that sets none.
@@ -28,6 +29,11 @@ pub struct Settings {
     pub long_query_group: Option<String>,
     pub long_query_time: Option<Duration>,
     pub server_resource_group: Option<String>,
+    pub replicas: Option<ReplicaNames>,
+    pub max_replica_lag: Option<Duration>,
+    pub read_your_writes: Option<ReadYourWrites>,
+    pub replica_only: Option<bool>,
+    pub pause_at_replica_lag: Option<Duration>,
 }
 
 impl Settings {
@@ -129,6 +135,31 @@ pub const GROUP_KEYS: &[Key<Settings>] = &[
         read: |s, text| set(&mut s.server_resource_group, server_name(text)),
     },
     Key {
+        name: "replicas",
+        help: "The replicas on which reads may run: names, * for all, or none.",
+        read: |s, text| set(&mut s.replicas, ReplicaNames::parse(text)),
+    },
+    Key {
+        name: "max_replica_lag",
+        help: "How stale a read on a replica may be; 5s unless set.",
+        read: |s, text| set(&mut s.max_replica_lag, period(text)),
+    },
+    Key {
+        name: "read_your_writes",
+        help: "Whose writes a read on a replica must see: account, session or none.",
+        read: |s, text| set(&mut s.read_your_writes, ReadYourWrites::parse(text)),
+    },
+    Key {
+        name: "replica_only",
+        help: "If true, nothing of the group runs on the primary.",
+        read: |s, text| set(&mut s.replica_only, boolean(text)),
+    },
+    Key {
+        name: "pause_at_replica_lag",
+        help: "Nothing starts while any replica that answers lags by more.",
+        read: |s, text| set(&mut s.pause_at_replica_lag, pausing_lag(text)),
+    },
+    Key {
         name: "jmx_export",
         help: "Accepted for Trino's files; has no effect.",
         read: |_, text| boolean(text).map(drop),
@@ -215,6 +246,12 @@ fn boolean(text: &str) -> Result<bool, String> {
 pub(super) fn period(text: &str) -> Result<Duration, String> {
     let period = Some(parse_duration(text)?).filter(|period| !period.is_zero());
     period.ok_or_else(|| "must be more than zero".into())
+}
+
+/// A replica that keeps up reads as up to 200 ms behind, between two samples.
+fn pausing_lag(text: &str) -> Result<Duration, String> {
+    let lag = Some(parse_duration(text)?).filter(|lag| *lag >= Duration::from_millis(500));
+    lag.ok_or_else(|| "must be at least 500ms".into())
 }
 
 fn rate(text: &str) -> Result<f64, String> {

@@ -1,8 +1,10 @@
 //! The checked, immutable tree of groups with its selectors.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::{BTreeMap, HashMap};
+use std::{sync::Arc, time::Duration};
 
 use super::group::Group;
+use super::replicas::ReplicaNames;
 use super::selector::{RouteMemo, Selector};
 use super::template::Variable;
 use super::{
@@ -242,6 +244,13 @@ impl Tree {
             .all()
             .filter_map(|group| group.settings.server_resource_group.as_deref());
         Vec::from_iter(std::collections::BTreeSet::from_iter(names))
+    }
+
+    /// Each group that sets `replicas` itself, by path.
+    pub fn named_replicas(&self) -> BTreeMap<&str, &ReplicaNames> {
+        let groups = self.all();
+        let named = groups.filter_map(|it| Some((&*it.path, it.settings.replicas.as_ref()?)));
+        named.collect()
     }
 
     /// The groups whose limit is adaptive.

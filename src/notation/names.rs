@@ -51,3 +51,18 @@ pub fn excerpt(text: &str) -> String {
     let more = text.chars().nth(SHOWN).map_or("", |_| "...");
     format!("'{shown}{more}'")
 }
+
+/// A replica's name stands in lists, labels and messages as it is. The error does not quote it.
+pub fn check_replica_name(name: &str) -> Result<(), &'static str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    if !(1..=64).contains(&name.len()) || !name.chars().all(is_plain) {
+        return Err("a replica's name is 1 to 64 letters, digits, _ and -");
+    }
+    if ["primary", "none", "null"]
+        .iter()
+        .any(|it| name.eq_ignore_ascii_case(it))
+    {
+        return Err("a replica cannot be named primary, none or null");
+    }
+    Ok(())
+}

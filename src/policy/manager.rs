@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::draft::Draft;
 use super::error::Error;
-use super::grants;
 use super::snapshot::{Policy, Snapshot};
+use super::{grants, replicas};
 use crate::backend::Backend;
 use crate::config::Settings;
 use crate::store::Store;
@@ -133,6 +133,7 @@ impl PolicyManager {
         let base = Arc::clone(draft.base());
         let next = Arc::new(draft.validate()?);
         grants::check(&self.backend, &base, &next)?;
+        replicas::check_edit(&base, &next)?;
 
         let _committing = self.committing.lock();
         let current = self.current().revision();

@@ -5,6 +5,7 @@
 //! | `snapshot` | One revision: what was declared, and the [`Policy`] compiled from it. |
 //! | `draft` | An edited copy of a snapshot, and its validation. |
 //! | `grants` | Whether the control account could enforce a draft. |
+//! | `replicas` | Whether the replicas that groups name are configured. |
 //! | `manager` | Commits a draft: compare revisions, write, swap, tell the watchers. |
 //! | `groups_file`, `file_watcher` | Reading the `--groups` file, and noticing that it has changed. |
 //! | `reload` | Reading the settings and the groups file again. |
@@ -18,6 +19,7 @@ mod grants;
 mod groups_file;
 mod manager;
 mod reload;
+mod replicas;
 mod snapshot;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use super::error::Error;
 use super::request::Request;
 use super::table::{Row, line};
 use crate::admission::{Admission, WaitGraph};
-use crate::backend::Backend;
+use crate::backend::{Backend, Replicas};
 use crate::policy::{Change, Draft, GroupsFileWatcher, PolicyManager, Reloader};
 use crate::store::{HistorySaver, Store};
 use crate::telemetry::Telemetry;
@@ -22,6 +22,7 @@ pub struct Services {
     pub history: Arc<HistorySaver>,
     pub admission: Arc<Admission>,
     pub backend: Arc<Backend>,
+    pub replicas: Arc<Replicas>,
     pub telemetry: Arc<Telemetry>,
     pub started: Instant,
 }

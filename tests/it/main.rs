@@ -21,6 +21,7 @@ mod ops;
 mod patterns;
 mod protection;
 mod relay;
+mod replicas;
 mod rules;
 mod security;
 mod soak;

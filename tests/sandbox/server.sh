@@ -54,14 +54,16 @@ initialise() {
 }
 
 accounts() {
+  # Every server makes its own, so they must not replicate.
+  echo "SET sql_log_bin = 0;"
   echo "CREATE USER wlm IDENTIFIED BY 'wlm-secret', dba IDENTIFIED BY 'dba-secret';"
   echo "GRANT ALL ON *.* TO dba WITH GRANT OPTION;"
   if [[ $flavor = mariadb ]]; then
-    echo "GRANT PROCESS, CONNECTION ADMIN ON *.* TO wlm;"
+    echo "GRANT PROCESS, CONNECTION ADMIN, BINLOG MONITOR, SLAVE MONITOR ON *.* TO wlm;"
   elif [[ $version = *'Ver 5.'* ]]; then
-    echo "GRANT PROCESS, SUPER ON *.* TO wlm;"
+    echo "GRANT PROCESS, SUPER, REPLICATION CLIENT ON *.* TO wlm;"
   else
-    echo "GRANT PROCESS, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO wlm;"
+    echo "GRANT PROCESS, CONNECTION_ADMIN, SYSTEM_USER, REPLICATION CLIENT ON *.* TO wlm;"
     echo "GRANT SELECT ON performance_schema.* TO wlm;"
   fi
 }
@@ -80,6 +82,8 @@ if [[ ! -d $dir/data ]]; then
     fi
   ) 9>"$empty.lock"
   cp -R "$empty" "$dir/data"
+  # It holds MySQL's server_uuid, which a replica must not share with its primary.
+  rm -f "$dir/data/auto.cnf"
   accounts >"$dir/accounts.sql"
   own+=(--init-file="$dir/accounts.sql")
 fi

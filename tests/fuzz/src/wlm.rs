@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use wlm_proxy::admission::Admission;
-use wlm_proxy::backend::{Backend, Dialer};
+use wlm_proxy::backend::{Backend, Dialer, ReplicaDialers, Replicas};
 use wlm_proxy::config::Settings;
 use wlm_proxy::policy::{GroupsFileWatcher, PolicyManager, Reloader};
 use wlm_proxy::rules::{ACTIONS, Action, Predicate, Validity};
@@ -121,6 +121,7 @@ impl Manager {
         let store = Arc::new(Store::open(dir.path()).unwrap());
         let history = HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns());
         let installer = admission.clone();
+        let replicas = Replicas::start(ReplicaDialers::new(&settings).unwrap(), telemetry.clone());
         let policy = PolicyManager::open(
             settings,
             store.clone(),
@@ -140,6 +141,7 @@ impl Manager {
             history: history.unwrap(),
             admission,
             backend,
+            replicas,
             telemetry: telemetry.clone(),
             started: Instant::now(),
         });

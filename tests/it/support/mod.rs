@@ -22,6 +22,7 @@
 //! | Argument | Gives |
 //! |---|---|
 //! | [`Db`] | A database and the users `app`, `bi` and `admin`, on the server that all tests share. |
+//! | [`Cluster`] | The same on a private primary, with a replica. `Cluster::start(flavor, n)` has `n`. |
 //! | [`Flavor`] | Nothing yet. `Db::private(flavor, flags)` starts a server to kill, freeze or fill. |
 //!
 //! | To | Use |
@@ -29,6 +30,7 @@
 //! | Set up and inspect as root | `db.run(sql)`, `db.rows(sql)`, `db.value(sql)`, `db.root()`, `db.user(stem)`, `db.user_as(stem, identified)`, `db.unique(stem)` |
 //! | Hold a statement on the server | `db.gate()`, then `gate.sql()`, `gate.reached_by(n)`, `gate.open()`; `db.running(id)` |
 //! | Disturb a private server | `on_spare_server(flavor, test)` or `Db::private`, then `db.server`: `kill()`, `restart()`, `signal("STOP")`, `signal("CONT")` |
+//! | Use replicas | `cluster.launch()`, `cluster.caught_up()`; `cluster.replica()`, then `stop_replication()`, `start_replication()`, `delay(seconds)`, `follow(&server)`, `run(sql)`, `direct()`, and all that disturbs a server |
 //! | Describe a proxy | `db.proxy()` or `Launch::new(url)`, then `groups(json)`, `config(toml)`, `presenting(&certificates)`, `args([..])`, `env(k, v)`, `backend(url)`, `backend_options("ssl-mode=required")`, `http()`, `under(["prlimit", ..])` |
 //! | Run it | `start()`; `fail()` for one that must not start; `subcommand("check")`; `run(binary().args(..))` |
 //! | Drive it | [`Proxy`]: `wlm(text)`, `try_wlm(text)`, `console()`, `get(path)`, `log()`, `logged(text)`, `signal("HUP")`, `exited()`, `kill()`, `stop()`, `restart()`, `write_groups(json)`, `write_config(toml)`, `data_dir()`, `pid()`, `memory("VmRSS")` |
@@ -45,6 +47,7 @@
 mod each;
 mod certificates;
 mod client;
+mod cluster;
 mod db;
 mod haproxy;
 mod process;
@@ -59,6 +62,7 @@ mod wait;
 
 pub use certificates::Certificates;
 pub use client::{Endpoint, User};
+pub use cluster::{Cluster, ReplicaServer};
 pub use db::{Db, Gate};
 pub use each::{Private, Undisturbed, run_test};
 pub use haproxy::HaProxy;

@@ -1,0 +1,4 @@
+//! Read replicas, with real replication.
+
+mod clock;
+mod groups;
