@@ -1,4 +1,5 @@
 # make run                      the proxy in front of a throwaway server with sample data
+# make run REPLICAS=1           the same, with a read replica
 # make run BACKEND=mysql://...  the proxy in front of your own server
 # make test [FILTER=name]       every test, on MariaDB, and on MySQL where that is installed
 # make lint                     rustfmt and clippy
@@ -9,6 +10,7 @@
 # make limits                   each limit at its default size, in five minutes
 # make bench                    the proxy's cost beside HAProxy's; docs/performance.md has the settings
 # make bench-flood              OLTP under a flood of reports, with and without protection
+# make bench-replicas           the wait for a replica, and a backfill with and without pacing
 
 NEED := tests/sandbox/need.sh
 MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
@@ -16,9 +18,10 @@ MYSQL_VERSIONS := 5.7 8.0 8.4
 MYSQL_ROOT ?= $(or $(CARGO_TARGET_DIR),target)
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
 
-.PHONY: run build test lint compat compat-mysql fuzz soak limits bench bench-parts bench-flood
+.PHONY: run build test lint compat compat-mysql fuzz soak limits bench bench-parts bench-flood bench-replicas
 
 run: export WLM_BACKEND = $(value BACKEND)
+run: export REPLICAS := $(REPLICAS)
 run: build
 	@tests/sandbox/run.sh $(PROXY)
 
@@ -74,3 +77,7 @@ bench-flood:
 	@$(NEED) $(MARIADB) sysbench:sysbench
 	cargo bench --locked --bench flood -- $(FILTER) $(DURATION:%=--seconds %) \
 		$(RUNS:%=--runs %) $(SKIP:%=--skip %) $(REPORTERS:%=--reporters %) $(CHART:%=--chart %)
+
+bench-replicas:
+	@$(NEED) $(MARIADB)
+	cargo bench --locked --bench replicas -- $(FILTER) $(DURATION:%=--seconds %)

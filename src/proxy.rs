@@ -102,6 +102,7 @@ impl Proxy {
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(vital(Arc::clone(&admission).run()));
+        upkeep.spawn(vital(Arc::clone(&admission).pace_by(Arc::clone(&replicas))));
         upkeep.spawn(vital(maintain_policy(policy, Arc::clone(&groups_file))));
         upkeep.spawn(vital(keep_saving(history.clone(), admission.clone())));
 

@@ -20,6 +20,7 @@
 //! | `demoter`, `demotion` | Long reads to their `server_resource_group`, and back |
 //! | `last_statement`, `session_facts` | What rules know of a session as a whole |
 //! | `idle_monitor` | Rules on idle sessions |
+//! | `pacer` | Telling the scheduler how far the replicas lag |
 //! | `liveness` | Closing sessions when the server answers nobody |
 //! | `protection`, `lanes` | Long statements to their lane, and adaptive limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
@@ -46,6 +47,7 @@ mod liveness;
 mod lock_monitor;
 mod meter;
 mod named;
+mod pacer;
 mod parser;
 mod permit;
 mod placement;

@@ -15,6 +15,7 @@ use super::journal::Journal;
 use super::lanes::LaneKeeper;
 use super::liveness::Liveness;
 use super::lock_monitor::LockMonitor;
+use super::pacer::pace;
 use super::parser::QueryParser;
 use super::protection::Protection;
 use super::queues::Queues;
@@ -28,7 +29,7 @@ use super::statement::Source;
 use super::view::LiveQuery;
 use super::wait_graph::WaitGraph;
 use super::watchdog::Watchdog;
-use crate::backend::Backend;
+use crate::backend::{Backend, Replicas};
 use crate::config::Limits;
 use crate::groups::{GroupStatus, GroupTotals};
 use crate::policy::Policy;
@@ -123,6 +124,11 @@ impl Admission {
             lane_keeper.run(&self.policy),
             self.liveness.run(backend, registry),
         );
+    }
+
+    /// Holds back the groups that have `pause_at_replica_lag`. Runs for ever.
+    pub async fn pace_by(self: Arc<Self>, replicas: Arc<Replicas>) {
+        pace(&replicas, &self.policy, &self.queues).await;
     }
 
     pub fn policy(&self) -> Arc<Policy> {

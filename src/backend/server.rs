@@ -36,6 +36,16 @@ pub enum Health {
     Unreachable(String),
 }
 
+impl std::fmt::Display for Health {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Connected => f.write_str("connected"),
+            Self::Refused(why) => write!(f, "refuses the control account: {why}"),
+            Self::Unreachable(why) => write!(f, "unreachable: {why}"),
+        }
+    }
+}
+
 pub struct Backend {
     pool: Arc<ControlPool>,
     cancel_wait: Duration,
@@ -287,7 +297,8 @@ impl Backend {
         let before = self.facts.swap(Some(facts.clone()));
         if before.is_none_or(|before| before.grants != facts.grants) {
             for missing in &facts.grants.missing {
-                tracing::warn!("{missing}");
+                let server = &self.pool.dialer.load().url.endpoint;
+                tracing::warn!(%server, "{missing}");
             }
         }
     }

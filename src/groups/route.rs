@@ -73,12 +73,13 @@ impl Route {
         limits.flatten().min().unwrap_or(u32::MAX)
     }
 
-    /// Whether a group on the path limits starts, CPU or memory.
+    /// Whether a group on the path limits starts, CPU or memory, or pauses for a replica.
     pub fn is_metered(&self) -> bool {
         self.0.group.lineage().any(|group| {
             let settings = &group.settings;
             settings.max_starts_per_second.is_some()
                 || settings.hard_cpu_limit.is_some()
+                || settings.pause_at_replica_lag.is_some()
                 || group.memory_limit.is_some()
         })
     }

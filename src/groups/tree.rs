@@ -21,6 +21,7 @@ pub struct Tree {
     /// By declared path, each with its one route unless it is a template.
     groups: HashMap<Arc<str>, (Arc<Group>, Option<Route>)>,
     has_protection: bool,
+    least_pausing_lag: Option<Duration>,
     warnings: Vec<String>,
 }
 
@@ -45,6 +46,7 @@ impl Tree {
             selectors: Arc::default(),
             groups: HashMap::new(),
             has_protection: false,
+            least_pausing_lag: None,
             warnings: spec.warnings.clone(),
         };
         let mut groups = Vec::new();
@@ -71,6 +73,10 @@ impl Tree {
             tree.check_handover(group)
                 .map_err(|problem| place().error("long_query_group", problem))?;
         }
+        tree.least_pausing_lag = tree
+            .all()
+            .filter_map(|it| it.settings.pause_at_replica_lag)
+            .min();
         let mut selectors = Vec::new();
         for declared in &spec.selectors {
             let place = Place::Selector(declared.id);
@@ -244,6 +250,11 @@ impl Tree {
             .all()
             .filter_map(|group| group.settings.server_resource_group.as_deref());
         Vec::from_iter(std::collections::BTreeSet::from_iter(names))
+    }
+
+    /// The lowest `pause_at_replica_lag` of any group.
+    pub fn least_pausing_lag(&self) -> Option<Duration> {
+        self.least_pausing_lag
     }
 
     /// Each group that sets `replicas` itself, by path.

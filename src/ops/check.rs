@@ -4,15 +4,19 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::ensure;
 
-use crate::backend::{Backend, Dialer, Health, Need};
+use crate::backend::{Backend, Dialer, Health, Need, ReplicaDialers, Replicas};
 use crate::config::{Flags, Settings};
 use crate::groups::Tree;
 use crate::policy::{Snapshot, check_groups_file};
 use crate::session::Certificate;
 use crate::store::Store;
+
+/// Longer than a replica takes to be given up as silent.
+const REPLICA_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Report {
@@ -75,6 +79,7 @@ pub async fn check(flags: &Flags) -> anyhow::Result<()> {
         &mut report,
     )
     .await;
+    check_replicas(&settings, &mut report).await;
     ensure!(
         report.failures == 0,
         "{} of the checks failed",
@@ -121,6 +126,9 @@ fn check_store(
         .warnings()
         .filter(|warning| !reported.iter().any(|earlier| earlier == warning))
         .for_each(|warning| report.warn("store", warning));
+    for warning in snapshot.unconfigured_replicas() {
+        report.warn("groups", warning);
+    }
     Some(Arc::clone(&snapshot.policy.tree))
 }
 
@@ -187,4 +195,31 @@ async fn check_server(
             format!("root's statements cannot be cancelled; run: {grant}"),
         );
     }
+}
+
+/// The proxy starts without a replica that is left out, so that is only a warning.
+async fn check_replicas(settings: &Settings, report: &mut Report) {
+    let replicas = match ReplicaDialers::new(settings) {
+        Ok(dialers) => Replicas::start(dialers, Arc::default()),
+        Err(error) => return report.fail("replica", error),
+    };
+    let _ = tokio::time::timeout(REPLICA_WAIT, replicas.checked()).await;
+    let all = Arc::clone(&replicas.all());
+    for replica in all.iter() {
+        let subject = format!("{} at {}", replica.name, replica.endpoint);
+        if let Some(why) = replica.left_out() {
+            report.warn("replica", format!("{subject} would be left out: {why}"));
+            continue;
+        }
+        report.ok("replica", format!("{subject} follows the primary"));
+        replica.backend.refresh().await;
+        let facts = replica.backend.facts();
+        for missing in facts.iter().flat_map(|it| &it.grants.missing) {
+            report.warn(
+                "grants",
+                format!("on replica '{}', {missing}", replica.name),
+            );
+        }
+    }
+    let _ = tokio::time::timeout(REPLICA_WAIT, replicas.close()).await;
 }

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
@@ -39,6 +40,7 @@ impl Collector for Scrape {
         traffic(&self.0, &mut page)?;
         groups(&self.0, &mut page)?;
         locks(&self.0, &mut page)?;
+        replicas(&self.0, &mut page)?;
         rules(&self.0, &mut page)
     }
 }
@@ -227,6 +229,24 @@ fn locks(proxy: &Proxy, page: &mut Page) -> fmt::Result {
             ([("state", "idle")], idle as f64),
             ([("state", "active")], (roots.len() - idle) as f64),
         ],
+    )
+}
+
+fn replicas(proxy: &Proxy, page: &mut Page) -> fmt::Result {
+    let (all, now) = (proxy.replicas.all(), Instant::now());
+    if all.is_empty() {
+        return Ok(());
+    }
+    let labelled = || all.iter().map(|it| ([("replica", &*it.name)], it));
+    page.gauges(
+        "replica_in_use",
+        "1 unless the replica is left out.",
+        labelled().map(|(labels, it)| (labels, f64::from(it.left_out().is_none()))),
+    )?;
+    page.gauges(
+        "replica_lag_seconds",
+        "Time since the latest sample of the primary that the replica contains.",
+        labelled().filter_map(|(labels, it)| Some((labels, it.lag(now)?.as_secs_f64()))),
     )
 }
 

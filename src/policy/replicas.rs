@@ -28,6 +28,9 @@ impl Snapshot {
                 }
             }
         }
+        if configured.is_empty() && self.policy.tree.least_pausing_lag().is_some() {
+            problems.push("a group has pause_at_replica_lag, and no replica is configured".into());
+        }
         problems
     }
 }

@@ -7,7 +7,7 @@ use super::services::Services;
 use super::table::{Row, row, text};
 use super::verb::{Access, Params, Verb};
 use super::{
-    dry_run, export, group, operate, pattern, protection, rule, selector, session, traffic,
+    dry_run, export, group, operate, pattern, protection, rule, selector, server, session, traffic,
 };
 use crate::notation::{excerpt, same_name, suggestion};
 use crate::rules::{ACTIONS, OPERATORS, PROPERTIES};
@@ -23,6 +23,7 @@ const FAMILIES: &[&[Verb]] = &[
     pattern::VERBS,
     dry_run::VERBS,
     export::VERBS,
+    server::VERBS,
     operate::VERBS,
     HELP,
 ];

@@ -25,6 +25,7 @@ mod request;
 mod rule;
 mod rule_keys;
 mod selector;
+mod server;
 mod services;
 mod session;
 mod syntax;

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::error::Error;
 use super::request::Request;
+use super::server::replica_warnings;
 use super::services::Services;
 use super::table::{RESULT, Row, line, row, text};
 use super::verb::{Access, Params, Verb};
-use crate::backend::Health;
 use crate::policy::Change;
 
 pub(super) const VERBS: &[Verb] = &[
@@ -69,11 +69,6 @@ fn set_paused(services: &Services, request: &Request, paused: bool) -> Result<Ve
 fn status(services: &Services) -> Vec<Row> {
     let snapshot = services.policy.current();
     let facts = services.backend.facts();
-    let server = match services.backend.health() {
-        Health::Connected => "connected".to_owned(),
-        Health::Refused(why) => format!("refuses the control account: {why}"),
-        Health::Unreachable(why) => format!("unreachable: {why}"),
-    };
     let load = services.admission.load();
     let patterns = services.admission.patterns();
     let uptime = Duration::from_secs(services.started.elapsed().as_secs());
@@ -83,7 +78,7 @@ fn status(services: &Services) -> Vec<Row> {
         row!["time", snapshot.show_time(Timestamp::now())],
         row!["time_zone", snapshot.settings.time_zone.iana_name()],
         row!["paused", if snapshot.saved.paused { "yes" } else { "no" }],
-        row!["server", server],
+        row!["server", services.backend.health().to_string()],
         row!["server_version", facts.as_ref().map(|facts| &facts.version)],
         row![
             "control_account",
@@ -156,6 +151,7 @@ fn status(services: &Services) -> Vec<Row> {
     let warnings = snapshot.warnings().map(str::to_owned);
     let warnings = warnings
         .chain(services.policy.missing_grant())
+        .chain(replica_warnings(services))
         .chain(for_root)
         .chain(unsaved)
         .chain(overtaking)

@@ -52,7 +52,12 @@ async fn every_example_runs(db: Db) {
         if examples.is_empty() {
             continue;
         }
-        let proxy = db.proxy().args(["--backend-memory", "16GB"]).start().await;
+        let mut launch = db.proxy().args(["--backend-memory", "16GB"]);
+        if text.contains("--replica r1=") {
+            // The examples need only the name. The server is left out as its own replica.
+            launch = launch.args([format!("--replica=r1=mysql://{}", db.server.address)]);
+        }
+        let proxy = launch.start().await;
         for example in examples {
             match proxy.try_wlm(example).await {
                 Ok(_) => ran += 1,

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # run.sh PROXY  is `make run`: the proxy in front of $WLM_BACKEND or, without that, in front of a
-# throwaway server. Everything is removed when it ends.
+# throwaway server with $REPLICAS replicas. Everything is removed when it ends.
 set -euo pipefail
 
 proxy=$1
@@ -29,30 +29,63 @@ logged() {
   sed -n "s/.*$2\([^ ]*\).*/\1/p" "$1" | head -n 1
 }
 
-start_server() {
-  local flavor=mariadb port
+# launch NAME [FLAG...] starts a server with its files in $dir/NAME, and sets $port.
+launch() {
+  local name=$1
+  shift
+  until port=$((10000 + RANDOM % 20000)) && ! (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do :; done
+  echo "Starting a throwaway $flavor $name on port $port"
+  "$here/server.sh" "$flavor" "$dir/$name" "$port" "$@" >"$dir/$name.log" 2>&1 &
+  logged "$dir/$name.log" "ready for connections" >/dev/null
+}
+
+as_root() {
+  "$cli" --no-defaults --socket="$dir/$1/server.sock" --user=root
+}
+
+start_servers() {
+  local flavor=mariadb port primary number logging=()
   if ! "$here/server.sh" mariadb >/dev/null && home=$("$here/server.sh" mysql); then
     flavor=mysql cli=mysql PATH=$home:$PATH
   else
     "$here/need.sh" mariadbd:mariadb-server-core mariadb:mariadb-client-core
   fi
-  until port=$((10000 + RANDOM % 20000)) && ! (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do :; done
-
-  echo "Starting a throwaway $flavor on port $port"
-  "$here/server.sh" "$flavor" "$dir" "$port" >"$dir/server.log" 2>&1 &
-  logged "$dir/server.log" "ready for connections" >/dev/null
-  "$cli" --no-defaults --socket="$dir/server.sock" --user=root <"$here/sample.sql"
+  if ((replicas > 0)); then
+    logging=(--log-bin=binlog --relay-log=relay)
+    [[ $flavor = mariadb ]] || logging+=(--gtid-mode=ON --enforce-gtid-consistency=ON)
+  fi
+  launch server --server-id=1 "${logging[@]}"
+  as_root server <"$here/sample.sql"
+  primary=$port
   export WLM_BACKEND=mysql://wlm:wlm-secret@127.0.0.1:$port
+
+  local follow="CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = $primary,
+    MASTER_USER = 'dba', MASTER_PASSWORD = 'dba-secret'"
+  if [[ $flavor = mariadb ]]; then
+    follow+=", MASTER_USE_GTID = slave_pos"
+  else
+    follow="${follow//MASTER_/SOURCE_}, SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1"
+    follow=${follow/MASTER/REPLICATION SOURCE}
+  fi
+  for ((number = replicas; number > 0; number--)); do
+    launch "r$number" --server-id=$((number + 1)) --read-only "${logging[@]}"
+    as_root "r$number" <<<"$follow; START REPLICA"
+    flags+=(--replica "r$number=mysql://127.0.0.1:$port")
+  done
 }
 
 wlm() {
   "$proxy" sql "wlm $*" >/dev/null
 }
 
-cli=mariadb sample=false flags=()
+cli=mariadb sample=false flags=() replicas=${REPLICAS:-0}
+if [[ ! $replicas =~ ^[0-9]$ || ($replicas != 0 && -n ${WLM_BACKEND:-}) ]]; then
+  echo "REPLICAS is from 0 to 9, and for the throwaway server; with BACKEND, set WLM_REPLICAS" >&2
+  exit 2
+fi
 if [[ -z ${WLM_BACKEND:-} ]]; then
   sample=true flags=(--admin admin)
-  start_server
+  start_servers
 fi
 ! command -v mysql >/dev/null || cli=mysql
 
@@ -84,6 +117,21 @@ The proxy is on $address, and its dashboard on http://$http/. In another termina
 
   $connect -u admin -padmin -e 'wlm help'
 TEXT
+  if ((replicas > 0)); then
+    wlm update_group name=bi "replicas='*'"
+    wlm add_group name=writes pause_at_replica_lag=1s
+    wlm add_selector group=writes user=app
+    on_replica="$cli --no-defaults -u root -S $dir/r1/server.sock"
+    cat <<TEXT
+
+  # bi reads on a replica. Stop replication: the lag grows, and app's second write waits for it
+  $connect -u admin -padmin -e 'wlm list_server'
+  $on_replica -e 'STOP REPLICA'
+  $connect -u app -papp shop -e 'UPDATE orders SET total = total + 1 WHERE id = 1; DO SLEEP(2); UPDATE orders SET total = total + 1 WHERE id = 2' &
+  $connect -u admin -padmin -e 'wlm list_server; wlm list_query'
+  $on_replica -e 'START REPLICA'
+TEXT
+  fi
 else
   cat <<TEXT
 

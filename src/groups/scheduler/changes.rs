@@ -1,6 +1,7 @@
-//! Changes under load: a new tree, a pause, a new adaptive limit.
+//! Changes under load: a new tree, a pause, a new adaptive limit, a replica's lag.
 
-use std::{cmp::Reverse, sync::Arc, time::Instant};
+use std::time::{Duration, Instant};
+use std::{cmp::Reverse, sync::Arc};
 
 use super::{ROOT, Scheduler, StatementState, Woken};
 use crate::groups::{Route, Tree};
@@ -35,6 +36,7 @@ impl<T> Scheduler<T> {
         for &index in &order {
             self.leave_line(index);
             let instance = &mut self.instances[index];
+            instance.replica_lag = self.replica_lag;
             instance.configure(self.tree.group(instance.route.declared()), self.now);
         }
         let waiters = self.waiters();
@@ -75,6 +77,22 @@ impl<T> Scheduler<T> {
             self.refresh(index);
             self.dispatch(out);
         }
+    }
+
+    /// The lag of the worst replica, which stands until the next call. A group whose
+    /// `pause_at_replica_lag` it exceeds has no room, and running statements go on.
+    pub fn set_replica_lag(&mut self, now: Instant, lag: Duration, out: &mut Woken<T>) {
+        self.advance(now, out);
+        self.replica_lag = lag;
+        let mut crossed = Vec::new();
+        for (index, instance) in &mut self.instances {
+            if let Some(limit) = instance.group.settings.pause_at_replica_lag {
+                crossed.extend(((instance.replica_lag > limit) != (lag > limit)).then_some(index));
+                instance.replica_lag = lag;
+            }
+        }
+        crossed.into_iter().for_each(|index| self.refresh(index));
+        self.dispatch(out);
     }
 
     /// All waiting statements, in order of arrival.

@@ -1,6 +1,7 @@
 //! One live group: what runs and waits in it, and whether it can run more.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::cpu_account::CpuAccount;
 use super::patience::Patience;
@@ -23,6 +24,8 @@ pub(super) struct Instance {
     pub cpu: Option<CpuAccount>,
     pub bucket: Option<TokenBucket>,
     pub adaptive_limit: Option<u32>,
+    /// The scheduler's own, kept true only if the group pauses for it.
+    pub replica_lag: Duration,
     /// Below this many running it surely has room; 0 if it has more than a fixed number of slots.
     sure_slots: u32,
     pub counters: Counters,
@@ -56,6 +59,7 @@ impl Instance {
             cpu: None,
             bucket: None,
             adaptive_limit: None,
+            replica_lag: Duration::ZERO,
             sure_slots: u32::MAX,
             counters: Counters::default(),
             patience: None,
@@ -84,6 +88,7 @@ impl Instance {
         let is_plain = self.cpu.is_none()
             && self.bucket.is_none()
             && self.adaptive_limit.is_none()
+            && settings.pause_at_replica_lag.is_none()
             && self.group.memory_limit.is_none();
         self.sure_slots = if is_plain { self.slots() } else { 0 };
     }
@@ -101,6 +106,10 @@ impl Instance {
     /// The limit that keeps it from running more. Those that time does not lift come first.
     pub fn limit_reached(&self, now: Instant) -> Option<Limit> {
         let (settings, running, slots) = (&self.group.settings, self.running, self.slots());
+        let lag = self.replica_lag;
+        if let Some(limit) = settings.pause_at_replica_lag.filter(|limit| lag > *limit) {
+            return Some(Limit::ReplicaLag { lag, limit });
+        }
         if running >= slots {
             let is_hard = settings.hard_concurrency_limit == Some(slots);
             return Some(if is_hard {

@@ -102,6 +102,8 @@ pub struct Usage {
 pub struct Scheduler<T> {
     tree: Arc<Tree>,
     paused: bool,
+    /// The worst replica's, as last told.
+    replica_lag: Duration,
     /// The latest time it was told. Callers read the clock before they take the lock.
     now: Instant,
     random: fastrand::Rng,
@@ -159,6 +161,7 @@ impl<T> Scheduler<T> {
     pub fn new(tree: Arc<Tree>, now: Instant, seed: u64) -> Self {
         let mut scheduler = Self {
             paused: false,
+            replica_lag: Duration::ZERO,
             now,
             random: fastrand::Rng::with_seed(seed),
             serial: 0,

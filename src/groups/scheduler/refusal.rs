@@ -67,12 +67,19 @@ pub enum Limit {
     Rate {
         per_second: f64,
     },
+    ReplicaLag {
+        lag: Duration,
+        limit: Duration,
+    },
 }
 
 impl Limit {
     /// Whether the end of a running statement can lift it.
     pub(super) fn lifts_with_an_end(self) -> bool {
-        !matches!(self, Self::HardCpu { .. } | Self::Rate { .. })
+        !matches!(
+            self,
+            Self::HardCpu { .. } | Self::Rate { .. } | Self::ReplicaLag { .. }
+        )
     }
 
     /// Whether waiting lifts it, even if no statement ends.
@@ -127,6 +134,12 @@ impl fmt::Display for Limit {
                     show_duration(limit)
                 )
             }
+            Limit::ReplicaLag { lag, limit } => write!(
+                f,
+                "is paused while a replica lags by {} (pause_at_replica_lag={})",
+                show_duration(lag),
+                show_duration(limit)
+            ),
             Limit::Rate { per_second } => {
                 write!(f, "is at its rate (max_starts_per_second={per_second})")
             }

@@ -10,6 +10,7 @@ mod overdraft;
 mod policies;
 mod property;
 mod regexes;
+mod replicas;
 mod routing;
 mod trees;
 pub(super) mod world;

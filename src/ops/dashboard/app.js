@@ -144,6 +144,16 @@ function drawGroups({ groups, group_count }) {
   $("groups-note").textContent = group_count > groups.length ? `the busiest ${groups.length} of ${group_count}; wlm list_group has all` : "";
 }
 
+function drawReplicas({ replicas }) {
+  $("replicas-card").hidden = !replicas.length;
+  const state = (it) => (it.in_use ? tag("green", "in use") : html("span", "", tag("red", "left out"), quiet(" wlm list_server has the cause")));
+  drawTable("replicas", [
+    ["Replica", "", (it) => html("span", "name", it.name)],
+    ["State", "rest", state],
+    ["Lag", "number", (it) => duration(it.lag_ms)],
+  ], replicas, "");
+}
+
 function drawPatterns({ patterns }) {
   const heaviest = Math.max(...patterns.map((pattern) => Number(pattern.recent_time)), 0.001);
   if (!recipe.chosen) recipe.hash = patterns[0]?.pattern_hash;
@@ -226,7 +236,7 @@ function draw() {
     $("alerts").replaceChildren(...state.alerts.map((text) => html("p", "", ...words(text))));
   }
   for (const chart of CHARTS) drawChart(chart, state.timeline);
-  for (const drawPart of [drawBlockers, drawGroups, drawPatterns, drawRules, drawEvents]) drawPart(state);
+  for (const drawPart of [drawBlockers, drawGroups, drawReplicas, drawPatterns, drawRules, drawEvents]) drawPart(state);
 }
 
 async function poll() {

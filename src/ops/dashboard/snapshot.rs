@@ -2,14 +2,14 @@
 //! predicate or the cause of a fault.
 
 use std::cmp::Reverse;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
 use super::timeline::Timeline;
 use crate::Proxy;
 use crate::admission::SessionView;
-use crate::backend::Health;
+use crate::backend::{Health, Replica};
 use crate::groups::GroupStatus;
 use crate::ops::console;
 use crate::telemetry::{Event, EventKind};
@@ -35,6 +35,7 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
         "alerts": alerts(proxy),
         "sessions": proxy.admission.sessions(),
         "locks": locks(proxy),
+        "replicas": proxy.replicas.all().iter().map(|it| replica(it)).collect::<Value>(),
         "timeline": timeline.points(),
         "group_count": groups.len(),
         "groups": busiest(&groups).into_iter().map(group).collect::<Value>(),
@@ -78,6 +79,14 @@ fn alerts(proxy: &Proxy) -> Vec<&'static str> {
         .into_iter()
         .filter_map(|(holds, text)| holds.then_some(text))
         .collect()
+}
+
+fn replica(replica: &Replica) -> Value {
+    json!({
+        "name": &*replica.name,
+        "in_use": replica.left_out().is_none(),
+        "lag_ms": replica.lag(Instant::now()).map(|it| it.as_millis()),
+    })
 }
 
 /// `None` unless something waits.

@@ -2,3 +2,5 @@
 
 mod clock;
 mod groups;
+mod operating;
+mod pacing;

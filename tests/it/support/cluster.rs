@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use wlm_proxy::backend::{ReplicaDialers, Replicas};
+use wlm_proxy::config::Settings;
 
 use super::each::Fixture;
 use super::{Db, Endpoint, Flavor, Launch, Rows, Server, Sql, eventually};
@@ -84,6 +86,19 @@ impl Cluster {
         let flags = self.replicas.iter();
         let flags = flags.map(|it| format!("--replica={}={}", it.name, it.url()));
         self.db.proxy().args(flags)
+    }
+
+    /// The proxy's clock for these servers, run in this process.
+    pub fn clock(&self) -> Arc<Replicas> {
+        let backend = self.server.url(&self.server.control());
+        let mut text = format!("backend = '{backend}'\ndata_dir = '/unused'\n[replicas]\n");
+        text.extend(
+            self.replicas
+                .iter()
+                .map(|it| format!("{} = '{}'\n", it.name, it.url())),
+        );
+        let settings = Settings::from_toml(&text).unwrap();
+        Replicas::start(ReplicaDialers::new(&settings).unwrap(), Arc::default())
     }
 
     /// Waits until every replica has all that the primary has now.
