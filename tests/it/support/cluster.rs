@@ -149,6 +149,8 @@ impl ReplicaServer {
         let (port, dba) = (source.address.port(), source.dba());
         let by_gtid = match self.flavor {
             Flavor::MariaDb => "MASTER_USE_GTID = slave_pos",
+            Flavor::MySql if self.flavor.is_mysql_5() => "SOURCE_AUTO_POSITION = 1",
+            // The SHA-2 login needs TLS.
             Flavor::MySql => "SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1",
         };
         self.administer(&format!(
