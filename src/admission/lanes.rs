@@ -16,7 +16,9 @@ use super::queues::Queues;
 use super::refusal::Refusal;
 use super::registry::{Registry, SessionEntry, SessionStatus};
 use crate::backend::Activity;
-use crate::groups::protection::{Controller, Lane, Member, Pool, ShortFirst, Stake, TICK, Waiter};
+use crate::groups::protection::{
+    Controller, Lane, Member, Pool, ShortFirst, Sleepers, Stake, TICK, Waiter,
+};
 use crate::groups::{Limit, Route, Tree};
 use crate::policy::Policy;
 use crate::ticker::ticker;
@@ -48,7 +50,10 @@ struct Seen {
 struct Census {
     working: u32,
     lock_waits: Vec<Route>,
+    /// Of those that have been sampled, and are not asleep.
+    seen_awake: Vec<Route>,
     escaped: Vec<Seen>,
+    sleepers: Sleepers,
     /// By name.
     queues: HashMap<Arc<str>, LaneQueue>,
 }
@@ -98,9 +103,13 @@ fn stake(status: &SessionStatus) -> Option<Stake> {
         .query
         .as_ref()
         .filter(|it| it.is_in_lane() && status.lifecycle.is_open())?;
+    let (arrived, placement) = (status.lifecycle.since(), &query.placement);
+    let is_about_to_start = || arrived.elapsed() < TICK && placement.is_known_to_sleep();
     Some(Stake {
-        arrived: status.lifecycle.since(),
-        may_be_shed: status.lifecycle.is_queued() && query.placement.may_be_shed(),
+        arrived,
+        may_be_shed: status.lifecycle.is_queued()
+            && placement.may_be_shed()
+            && !is_about_to_start(),
     })
 }
 
@@ -156,13 +165,36 @@ impl<'a> LaneKeeper<'a> {
             } else if status.lifecycle.is_open() {
                 self.visit_runner(&entry, status, tree, &mut census);
             }
+            // One that has been started asleep may not have heard of it yet.
+            if let Some(query) = status.query.as_ref().filter(|it| it.is_in_adaptive_group())
+                && let Some(case) = &query.placement.case
+                && (case.is_asleep() || status.lifecycle.started().is_some())
+            {
+                case.count_in(&mut census.sleepers);
+            }
         }
         // The newest get the free trials: the oldest are about to get a slot in the lane anyway.
         waiting.sort_unstable_by_key(|(arrived, _)| Reverse(*arrived));
-        for (_, seen) in waiting {
+        for (_, seen) in &waiting {
             seen.revisit(|status| self.visit_waiter(&seen.entry, status, tree, &mut census));
         }
+        for (_, seen) in waiting.iter().rev() {
+            seen.revisit(|status| self.start_if_sleeper(status, &mut census.sleepers));
+        }
         census
+    }
+
+    fn start_if_sleeper(&self, status: &mut SessionStatus, sleepers: &mut Sleepers) {
+        if let Some(ticket) = status.lifecycle.slot()
+            && let Some(query) = status.query.as_mut().filter(|it| it.is_in_adaptive_group())
+            && let Some(case) = &mut query.placement.case
+        {
+            case.start_asleep(sleepers, || {
+                self.queues.change(|scheduler, woken| {
+                    scheduler.start_asleep(Instant::now(), ticket, woken)
+                })
+            });
+        }
     }
 
     fn visit_runner(
@@ -182,6 +214,9 @@ impl<'a> LaneKeeper<'a> {
         }
         self.protection
             .follow(started, query, entry, &status.client, &status.meter, tree);
+        if status.meter.activity.is_some() && !query.placement.is_asleep() {
+            census.seen_awake.extend(query.limits.route.clone());
+        }
         let is_promoted = query.placement.is_promoted;
         if query
             .placement
@@ -324,13 +359,18 @@ impl<'a> LaneKeeper<'a> {
     fn adapt_limits(&mut self, tree: &Tree, census: &Census) {
         let lane = |route: &Route| {
             let group = self.queues.read(|scheduler| scheduler.group(route))?;
-            let blocked = census
-                .lock_waits
-                .iter()
-                .filter(|it| it.is_within(route.declared()));
+            let count = |routes: &[Route]| {
+                routes
+                    .iter()
+                    .filter(|it| it.is_within(route.declared()))
+                    .count() as u32
+            };
+            let running = group.running - group.asleep;
             Some(Lane {
-                running: group.running,
-                blocked: blocked.count() as u32,
+                running,
+                blocked: count(&census.lock_waits),
+                unseen: running.saturating_sub(count(&census.seen_awake)),
+                asleep: group.asleep,
                 wants_more: group.queued > 0
                     && matches!(group.limit_reached, Some(Limit::Adaptive { .. })),
             })

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::{Activity, Sample};
 use crate::groups::Usage;
+use crate::groups::protection::Sighting;
 
 #[derive(Default)]
 pub(super) struct Meter {
@@ -14,6 +15,8 @@ pub(super) struct Meter {
     pub peak_memory: Option<u64>,
     /// The time for which it was not seen to wait for a lock or for its client.
     pub worked: Duration,
+    /// The part of that for which a sample showed it busy.
+    busy: Duration,
     /// How much of its running time has been counted.
     counted: Duration,
     uncharged: Duration,
@@ -52,6 +55,13 @@ impl Meter {
             .map(|from| self.counted.saturating_sub(from))
     }
 
+    pub fn sighting(&self) -> Sighting {
+        Sighting {
+            is_sleeping: self.activity == Some(Activity::Sleeping),
+            busy: self.busy,
+        }
+    }
+
     pub fn close(&mut self, executed: Duration) {
         self.count(executed);
         self.memory = None;
@@ -71,6 +81,9 @@ impl Meter {
         }
         if matches!(self.activity, None | Some(Activity::Busy)) {
             self.uncharged += span;
+        }
+        if self.activity == Some(Activity::Busy) {
+            self.busy += span;
         }
     }
 }

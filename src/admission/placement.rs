@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::groups::protection::{Case, Conduct, PoolFull};
+use crate::groups::protection::{Case, Conduct, PoolFull, Sighting};
 
 #[derive(Default)]
 pub(super) struct Placement {
@@ -26,6 +26,21 @@ pub(super) struct SessionRecord {
 impl Placement {
     /// Whether it may be refused to keep its pool's connections free.
     pub fn may_be_shed(&self) -> bool {
-        !self.holds_locks && self.case.as_ref().is_some_and(|case| !case.is_deferred())
+        let is_staying = |case: &Case| !case.is_deferred() && !case.is_asleep();
+        !self.holds_locks && self.case.as_ref().is_some_and(is_staying)
+    }
+
+    pub fn is_known_to_sleep(&self) -> bool {
+        self.case.as_ref().is_some_and(Case::is_known_to_sleep)
+    }
+
+    /// Takes in a sample, and says whether the query is asleep.
+    pub fn see(&mut self, sighting: Sighting) -> bool {
+        self.case.iter_mut().for_each(|case| case.see(sighting));
+        self.is_asleep()
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.case.as_ref().is_some_and(Case::is_asleep)
     }
 }

@@ -22,7 +22,7 @@ const RUNS_PER_TICK: usize = 256;
 
 pub(super) struct Protection {
     pub triage: Triage,
-    /// A query has ended for which one in a lane may be waiting.
+    /// A waiter in a lane may be able to start before the next tick.
     pub waiter_freed: Notify,
     /// The queries that have ended in adaptive groups since the last tick.
     pub runs: Mutex<Vec<(Route, LaneRun)>>,
@@ -148,8 +148,13 @@ impl Protection {
         self.triage.place(now, case, placement.holds_locks, sender)
     }
 
-    /// Why a query that would have to wait is refused instead.
+    /// Why a query that would have to wait is refused instead. One that will only sleep is left to
+    /// the lane keeper, which may start it at once.
     pub fn shed(&self, now: Instant, query: &Query, entry: &SessionEntry) -> Option<PoolFull> {
+        if query.is_in_adaptive_group() && query.placement.is_known_to_sleep() {
+            self.waiter_freed.notify_one();
+            return None;
+        }
         if !query.is_in_lane() || !query.placement.may_be_shed() {
             return None;
         }
@@ -219,10 +224,11 @@ impl Protection {
         // A short query that has strayed into a lane says nothing of the lane's work.
         if let Some(route) = adaptive.filter(|_| !is_cut_short)
             && (case.is_long() || query.routings.iter().all(|it| it.lane.is_none()))
+            && let Some(run) = case.lane_run(now, timing.worked)
         {
             let mut runs = self.runs.lock();
             if runs.len() < RUNS_PER_TICK {
-                runs.push((route.clone(), case.lane_run(now, timing.worked)));
+                runs.push((route.clone(), run));
             }
         }
     }

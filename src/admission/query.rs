@@ -91,6 +91,10 @@ impl Query {
         lanes.any(|lane| Some(lane) == self.limits.route.as_ref())
     }
 
+    pub fn is_in_adaptive_group(&self) -> bool {
+        self.limits.route.as_ref().is_some_and(Route::is_adaptive)
+    }
+
     /// Whether nothing in its text writes. The last statement must be a read, since a cancelled
     /// query's last result is replaced by an error.
     pub fn reads_only(&self) -> bool {

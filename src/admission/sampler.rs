@@ -81,8 +81,13 @@ impl Sampler<'_> {
         status.meter.observe(started, now, sample);
         if let Some(ticket) = status.lifecycle.slot() {
             let usage = status.meter.take_usage();
-            self.queues
-                .change(|scheduler, woken| scheduler.report(now, ticket, usage, woken));
+            let sighting = status.meter.sighting();
+            let query = status.query.as_mut();
+            let is_asleep = query.is_some_and(|it| it.placement.see(sighting));
+            self.queues.change(|scheduler, woken| {
+                scheduler.report(now, ticket, usage, woken);
+                scheduler.set_asleep(now, ticket, is_asleep, woken);
+            });
         }
         let presence = match sample.map(|sample| sample.activity) {
             Some(Activity::Idle) => Presence::Idle,

@@ -28,6 +28,7 @@ pub struct Sample {
 pub enum Activity {
     Busy,
     LockWait,
+    /// It waits for time to pass or for something outside the server, such as a replica.
     Sleeping,
     WaitingForClient,
     /// It has no statement, though its last reply may still be on its way to the client.
@@ -44,6 +45,8 @@ impl Activity {
             | "Writing to net"
             | "Reading from net" => Self::WaitingForClient,
             _ if shows_lock_wait(state) => Self::LockWait,
+            // MySQL's "waiting for handler commit" is the server's own work.
+            _ if state.starts_with("Waiting ") => Self::Sleeping,
             _ => Self::Busy,
         }
     }

@@ -15,6 +15,10 @@ pub struct Pace {
     pub most_unproven: u32,
     /// Whether a run waits in the lane that a short one could let out.
     pub is_awaited: bool,
+    /// A bit for each of the last `sampled_runs` runs that the server has shown asleep or busy, set
+    /// if the run was busy for long.
+    pub loading_runs: u8,
+    pub sampled_runs: u8,
     /// About what a long run takes, in seconds; 0 until known.
     pub long_time: f32,
     pub baseline: Baseline,

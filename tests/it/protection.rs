@@ -255,6 +255,35 @@ async fn the_lane_grows_when_there_are_no_short_statements(db: Db) {
     assert_eq!(lane(&proxy, "overdrafts").await, 0);
 }
 
+/// With no short statements and no run that ends, the limit itself would need minutes to get to 24.
+async fn statements_that_the_server_shows_waiting_take_none_of_the_adaptive_limit(db: Db) {
+    let mut calls = vec![FOR_EVER];
+    if db.flavor == Flavor::MariaDb {
+        calls.push("SELECT MASTER_GTID_WAIT('7-7-7', 600)");
+    }
+    for sql in calls {
+        let proxy = db.proxy().start().await;
+        proxy.wlm("wlm enable_protection").await;
+        proxy
+            .wlm("wlm update_group name=default_long hard_concurrency_limit=24")
+            .await;
+        let mut calls = Vec::new();
+        for _ in 0..26 {
+            calls.push(send(&proxy, &db.bi, sql).await);
+        }
+        eventually("the hard limit to be reached", async || {
+            running_of(&proxy, 26).await == 24
+        })
+        .await;
+        proxy
+            .wlm("wlm add_rule name=r action=kill predicate='query_execution_time>0'")
+            .await;
+        for call in calls {
+            call.error().await;
+        }
+    }
+}
+
 async fn disabling_removes_exactly_what_enabling_added(db: Db) {
     let mut proxy = db.proxy().start().await;
     proxy.wlm("wlm add_group name=bi scheduling_policy=query_priority; wlm add_group name=bi.adhoc hard_concurrency_limit=4").await;
@@ -516,6 +545,7 @@ async fn the_lane_starts_quicker_work_first(db: Db) {
 on_each_server!(
     long_statements_past_half_of_a_pool_are_refused_but_a_lock_holder_waits,
     a_dashboards_reports_all_wait,
+    statements_that_the_server_shows_waiting_take_none_of_the_adaptive_limit,
     at_most_four_runs_escape_when_a_pattern_or_a_packet_turns_heavy,
     a_slow_tenant_waits_and_the_others_of_its_pattern_do_not,
     a_pattern_whose_only_run_was_slow_gets_another_trial,

@@ -46,9 +46,12 @@ const DRAIN_TIME: Duration = Duration::from_secs(60);
 /// The state of the adaptive group at one moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lane {
+    /// Without those that are asleep.
     pub running: u32,
-    /// How many of those wait for a lock.
+    /// How many of those wait for a lock, and how many are too young to have been sampled.
     pub blocked: u32,
+    pub unseen: u32,
+    pub asleep: u32,
     /// Whether statements wait that a higher limit would start.
     pub wants_more: bool,
 }
@@ -59,6 +62,8 @@ pub struct Controller {
     /// The latest first.
     ticks: VecDeque<(Lane, Reading)>,
     throughput: Throughput,
+    /// Until then a statement that may have loaded the server bears on the window.
+    suspect_until: Instant,
     /// The slowness that counts as none. It is 1 while baselines are fresh; if the lane is never
     /// empty they are not, and this makes up for it.
     normal: f64,
@@ -128,6 +133,7 @@ impl Controller {
             limit: 1,
             ticks: VecDeque::new(),
             throughput: Throughput::default(),
+            suspect_until: now,
             normal: 1.0,
             usually_delayed: 0.0,
             busy_since: now,
@@ -169,7 +175,12 @@ impl Controller {
         let before = self.limit;
         self.meet_short_statements(now);
         self.calibrate(now, lane, has_runs);
-        if !self.probe(now) {
+        if lane.running > lane.unseen || !runs.is_empty() {
+            self.suspect_until = now + TICK * WINDOW as u32;
+        }
+        if lane.asleep > 0 && now >= self.suspect_until {
+            self.make_room(now, lane);
+        } else if !self.probe(now) {
             self.heed_harm(now);
             self.heed_knee(now, has_runs);
             self.grow(now, lane);
@@ -359,12 +370,29 @@ impl Controller {
         }
     }
 
+    /// All that the lane has been seen to do is sleep, so whatever slows short statements is not here.
+    /// Only those that have yet to be sampled need slots.
+    fn make_room(&mut self, now: Instant, lane: Lane) {
+        self.pause = Backoff::new(now, FIRST_PAUSE);
+        if lane.wants_more {
+            self.limit += self.limit.div_ceil(2);
+            self.stepped_at = Some(now);
+        }
+    }
+
     fn grow(&mut self, now: Instant, lane: Lane) {
         // Statements that wait for a lock do no harm now, but will all run when it is released.
         let is_wanted = lane.wants_more && lane.blocked <= (lane.running / 2).max(1);
         // The last tick must have tested what runs now.
         let is_tested = self.lanes(2).all(|it| it.running > 0);
-        let is_unharmed = self.slowdown(WINDOW) < UNHARMED && self.slowdown(1) < HARMED;
+        // The ticks from before the last step would water down its harm.
+        let since_step = self
+            .lanes(WINDOW)
+            .take_while(|it| it.running >= lane.running)
+            .count();
+        let is_unharmed = self.slowdown(WINDOW) < UNHARMED
+            && self.slowdown(since_step) < UNHARMED
+            && self.slowdown(1) < HARMED;
         if !(is_wanted && is_tested && is_unharmed)
             || now < self.pause.until
             || self.draining_until.is_some()
@@ -412,8 +440,14 @@ impl Controller {
         } else {
             3 * run_time
         };
+        // A step past a known knee is small, and so takes more runs to show.
+        let round = if self.knee.is_some() {
+            self.limit
+        } else {
+            self.limit.div_ceil(2)
+        };
         (self.limit == 1 && !self.is_watched())
-            || self.throughput.runs_at(self.limit, self.changed_at) >= self.limit.div_ceil(2)
+            || self.throughput.runs_at(self.limit, self.changed_at) >= round
             || now >= self.changed_at + patience.max(STEP_TIME)
     }
 }

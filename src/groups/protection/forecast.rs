@@ -9,7 +9,7 @@ use super::suspects::Traits;
 use crate::workload::{Measure, Pace, Pattern, Stat, Trouble};
 
 /// How many runs of one pattern may be running past the lane's limit, or be about to.
-const ESCAPES: u32 = 4;
+pub(super) const ESCAPES: u32 = 4;
 /// How many runs it takes to be short as a rule.
 const RULE: u32 = 4;
 /// For so long, the long runs of a pattern that is short as a rule pass for a stall of the server.

@@ -10,6 +10,7 @@
 //! | `conduct` | What a session has sent lately |
 //! | `pool` | Keeping long queries to a part of an application's pool |
 //! | `short_first` | The order in the lane |
+//! | `sleep` | Which long queries load nothing, and so take none of the limit |
 //! | `gauge` | How much slower than usual short statements are |
 //! | `throughput` | Where a lane stops gaining from more slots |
 //! | `controller` | The adaptive limit, from the last two |
@@ -21,6 +22,7 @@ mod gauge;
 mod pace_owner;
 mod pool;
 mod short_first;
+mod sleep;
 mod suspects;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ pub use forecast::is_known_long;
 pub use gauge::Reading;
 pub use pool::{Member, Pool, PoolFull, Stake};
 pub use short_first::{ShortFirst, Waiter};
+pub use sleep::{Sighting, Sleepers};
 pub use throughput::LaneRun;
 pub use triage::{Case, Sender, Timing, Triage};
 

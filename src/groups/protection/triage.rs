@@ -13,6 +13,7 @@ use super::conduct::Conduct;
 use super::forecast::{self, Forecast, Run};
 use super::gauge::{Gauge, Reading};
 use super::pace_owner::{PaceOwner, Packets};
+use super::sleep::{Sighting, Sleep, Sleepers, sleeps_as_a_rule};
 use super::suspects::Traits;
 use super::throughput::LaneRun;
 use super::trials::{Standing, Trials};
@@ -57,6 +58,7 @@ pub struct Case {
     arrived: Option<Instant>,
     /// When it was last looked at, once it has turned out long.
     found_long: Option<Instant>,
+    sleep: Sleep,
 }
 
 /// What a query holds in order to run outside the lane's limit.
@@ -128,6 +130,7 @@ impl Triage {
             hold: Hold::Nothing,
             arrived: None,
             found_long: None,
+            sleep: Sleep::Unseen,
         })
     }
 
@@ -242,6 +245,9 @@ impl Triage {
         }
         sender.conduct.lock().note(now, self.gauge.beat(), was_long);
         if was_long {
+            if !was_stopped {
+                case.sleep.end(&mut case.owner.pace());
+            }
             case.note_long(now, timing, sender, true);
             case.release(now);
             return false;
@@ -310,11 +316,40 @@ impl Case {
         }
     }
 
-    pub fn lane_run(&self, ended: Instant, took: Duration) -> LaneRun {
-        LaneRun {
+    /// `None` for a run that has only slept, which says nothing of the server.
+    pub fn lane_run(&self, ended: Instant, took: Duration) -> Option<LaneRun> {
+        (!self.sleep.has_only_slept()).then(|| LaneRun {
             key: self.owner.key(),
             ended,
             took,
+        })
+    }
+
+    /// Call it with each sample of a running query.
+    pub fn see(&mut self, sighting: Sighting) {
+        self.sleep.see(sighting, self.long, &mut self.owner.pace());
+    }
+
+    /// Whether it takes none of an adaptive limit.
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.sleep, Sleep::Asleep | Sleep::Promised)
+    }
+
+    pub fn is_known_to_sleep(&self) -> bool {
+        sleeps_as_a_rule(&self.owner.pace()) == Some(true)
+    }
+
+    /// For a query that runs in an adaptive group.
+    pub fn count_in(&self, sleepers: &mut Sleepers) {
+        sleepers.count(self.owner.key(), self.sleep);
+    }
+
+    /// If a waiter is likely to load nothing, has `start` try to start it past the adaptive limit.
+    pub fn start_asleep(&mut self, sleepers: &mut Sleepers, start: impl FnOnce() -> bool) {
+        let record = sleeps_as_a_rule(&self.owner.pace());
+        if sleepers.vouch_for(self.owner.key(), record) && start() {
+            self.sleep = Sleep::Promised;
+            self.count_in(sleepers);
         }
     }
 
@@ -341,8 +376,10 @@ impl Case {
             if let Some(trouble) = &mut self.owner.pace().trouble {
                 trouble.escaped = trouble.escaped.saturating_sub(1);
             }
-            if let Some(Place { trials, standing }) = place {
-                trials.lock().recover(now, standing);
+            match place {
+                Some(place) if self.is_asleep() => place.trials.lock().acquit(),
+                Some(place) => place.trials.lock().recover(now, place.standing),
+                None => {}
             }
         }
     }

@@ -104,6 +104,11 @@ impl Trials {
         self.credit = 0;
     }
 
+    /// The query was long, but only slept, so its place needs no rest.
+    pub fn acquit(&mut self) {
+        self.escaped -= 1;
+    }
+
     pub fn recover(&mut self, now: Instant, standing: Standing) {
         self.escaped -= 1;
         let mut rest = FIRST_REST;

@@ -17,8 +17,10 @@ pub(super) struct Instance {
     pub group: Arc<Group>,
     pub parent: Option<usize>,
     pub children: usize,
-    /// These three count the whole subtree.
+    /// These four count the whole subtree.
     pub running: u32,
+    /// Of those that run.
+    pub asleep: u32,
     pub queued: u32,
     pub memory: u64,
     pub cpu: Option<CpuAccount>,
@@ -54,6 +56,7 @@ impl Instance {
             parent,
             children: 0,
             running: 0,
+            asleep: 0,
             queued: 0,
             memory: 0,
             cpu: None,
@@ -95,17 +98,27 @@ impl Instance {
 
     /// The concurrency limit before CPU use takes its toll.
     pub fn slots(&self) -> u32 {
-        let hard = self
-            .group
-            .settings
-            .hard_concurrency_limit
-            .unwrap_or(u32::MAX);
-        hard.min(self.adaptive_limit.unwrap_or(u32::MAX))
+        let adaptive = self.adaptive_limit.unwrap_or(u32::MAX);
+        self.hard_slots().min(adaptive.saturating_add(self.asleep))
+    }
+
+    pub fn hard_slots(&self) -> u32 {
+        let hard = self.group.settings.hard_concurrency_limit;
+        hard.unwrap_or(u32::MAX)
+    }
+
+    /// Whether it could run more, but for an adaptive limit.
+    pub fn has_room_to_sleep(&self, now: Instant) -> bool {
+        self.limit_reached_with(self.hard_slots(), now).is_none()
     }
 
     /// The limit that keeps it from running more. Those that time does not lift come first.
     pub fn limit_reached(&self, now: Instant) -> Option<Limit> {
-        let (settings, running, slots) = (&self.group.settings, self.running, self.slots());
+        self.limit_reached_with(self.slots(), now)
+    }
+
+    fn limit_reached_with(&self, slots: u32, now: Instant) -> Option<Limit> {
+        let (settings, running) = (&self.group.settings, self.running);
         let lag = self.replica_lag;
         if let Some(limit) = settings.pause_at_replica_lag.filter(|limit| lag > *limit) {
             return Some(Limit::ReplicaLag { lag, limit });

@@ -19,6 +19,7 @@ mod queueing;
 mod refusal;
 mod reviews;
 mod running;
+mod sleeping;
 mod status;
 mod token_bucket;
 
@@ -132,6 +133,8 @@ struct Statement<T> {
     serial: u64,
     instance: usize,
     state: StatementState<T>,
+    /// It runs, and loads nothing.
+    is_asleep: bool,
 }
 
 #[derive(Debug)]
@@ -293,6 +296,7 @@ impl<T> Scheduler<T> {
             StatementState::Waiting(_) => self.dequeue(ticket.index),
             StatementState::Running { memory } => {
                 self.charge(instance, cpu);
+                self.mark_asleep(ticket.index, false);
                 self.vacate(instance, None, memory);
             }
         }
@@ -356,6 +360,7 @@ impl<T> Scheduler<T> {
             serial: self.serial,
             instance,
             state,
+            is_asleep: false,
         });
         Ticket {
             index,

@@ -144,6 +144,7 @@ impl<T> Scheduler<T> {
             serial,
             instance,
             state: StatementState::Waiting(waiter),
+            ..
         } = &mut self.statements[index]
         else {
             return;
@@ -226,7 +227,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn waiting(&self, ticket: Ticket) -> Option<&Statement<T>> {
+    pub(super) fn waiting(&self, ticket: Ticket) -> Option<&Statement<T>> {
         self.statement(ticket)
             .filter(|statement| matches!(statement.state, StatementState::Waiting(_)))
     }

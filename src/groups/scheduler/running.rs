@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::instance::Instance;
 use super::{Limit, Overdraft, Scheduler, Statement, StatementState, Ticket, Usage, Woken};
 use crate::groups::Route;
 
@@ -55,8 +56,14 @@ impl<T> Scheduler<T> {
         let groups = self
             .path(self.running(ticket)?.0)
             .map(|index| &self.instances[index]);
+        let is_asleep = self.statement(ticket)?.is_asleep;
+        let slots = if is_asleep {
+            Instance::hard_slots
+        } else {
+            Instance::slots
+        };
         let (group, excess) = groups
-            .filter_map(|it| Some((it, it.running.checked_sub(it.slots())?)))
+            .filter_map(|it| Some((it, it.running.checked_sub(slots(it))?)))
             .max_by_key(|(_, excess)| *excess)?;
         Some((group.route.name().clone(), excess))
     }
@@ -69,9 +76,11 @@ impl<T> Scheduler<T> {
             let shared = self
                 .path(to)
                 .find(|above| self.path(from).any(|other| other == *above));
+            let is_asleep = self.mark_asleep(index, false);
+            self.statements[index].instance = to;
+            self.mark_asleep(index, is_asleep);
             self.vacate(from, shared, memory);
             self.occupy(to, shared, memory, Some(Overdraft::Moved));
-            self.statements[index].instance = to;
         }
         to
     }

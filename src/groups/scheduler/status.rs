@@ -19,6 +19,8 @@ pub struct GroupStatus {
     pub removed: bool,
     pub settings: Settings,
     pub running: u32,
+    /// Of those, how many load nothing and so take none of an adaptive limit.
+    pub asleep: u32,
     pub queued: u32,
     /// How many may run now, with an adaptive limit and CPU use taken into account.
     pub slots: Option<u32>,
@@ -144,6 +146,7 @@ impl Instance {
             removed: self.removed,
             settings: self.group.settings.clone(),
             running: self.running,
+            asleep: self.asleep,
             queued: self.queued,
             slots: (self.slots() < u32::MAX || slots == 0).then_some(slots),
             memory: self.memory,

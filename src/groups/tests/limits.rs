@@ -323,3 +323,30 @@ fn a_spent_ticket_does_not_touch_the_statement_that_took_its_place() {
     );
     assert_eq!((w.group("r").running, w.group("r").memory), (1, 0));
 }
+
+#[test]
+fn a_statement_that_is_asleep_takes_none_of_an_adaptive_limit_and_counts_in_every_other() {
+    fn set_asleep(w: &mut World, name: &str, is_asleep: bool) -> String {
+        let ticket = w.tickets[name];
+        w.step(|scheduler, now, out| scheduler.set_asleep(now, ticket, is_asleep, out))
+    }
+    fn start_asleep(w: &mut World, name: &str) -> String {
+        let ticket = w.tickets[name];
+        w.step(|scheduler, now, out| _ = scheduler.start_asleep(now, ticket, out))
+    }
+    let mut w = World::new("lane adaptive_concurrency=true hard=3; lane.a; other");
+    assert_eq!(w.send("lane.a", "a b c d e"), "a (b) (c) (d) (e)");
+    assert_eq!(set_asleep(&mut w, "a", true), "b");
+    assert_eq!(start_asleep(&mut w, "d"), "d");
+    assert_eq!(start_asleep(&mut w, "e"), "");
+    assert_eq!(set_asleep(&mut w, "e", true), "");
+
+    // Neither its end nor its move leaves a slot to one that may load the server.
+    assert_eq!(w.end("d"), "");
+    assert_eq!(w.resubmit("a", "other"), "");
+    assert_eq!(w.resubmit("a", "lane.a"), "");
+    assert_eq!(set_asleep(&mut w, "a", false), "");
+    assert_eq!(w.end("b"), "");
+    assert_eq!(w.end("a"), "c");
+    assert_eq!((w.group("lane").asleep, w.group("other").asleep), (0, 0));
+}

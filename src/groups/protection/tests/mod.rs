@@ -3,4 +3,5 @@
 mod controlling;
 mod judging;
 mod server;
+mod sleeping;
 mod workloads;

@@ -38,8 +38,10 @@ pub struct Job {
     pub pattern: i64,
     pub literal: u64,
     pub cpu: f64,
-    /// Time for which it needs nothing of the server.
+    /// Time for which it needs nothing of the server, though the server shows it as busy.
     pub idle: f64,
+    /// Time for which the server shows it waiting, before all else.
+    pub wait: f64,
 }
 
 impl Job {
@@ -49,6 +51,7 @@ impl Job {
         literal: 0,
         cpu: 0.001,
         idle: 0.0,
+        wait: 0.0,
     };
 
     pub fn report(cpu: f64) -> Self {
@@ -92,6 +95,10 @@ struct Query {
     arrived: Instant,
     started: Option<Instant>,
     worked: f64,
+    /// The part of that which samples have put down as busy, and as either.
+    busy: f64,
+    sampled: f64,
+    is_seen: bool,
     is_in_lane: bool,
     is_promoted: bool,
 }
@@ -102,6 +109,9 @@ pub struct Server {
     pub short_load: f64,
     /// Scales what those cost, whatever the load.
     pub short_cost: f64,
+    /// By up to this factor that cost also wanders, up and down, and holds for a second or so.
+    pub wander: f64,
+    drift: f64,
     /// The share of them that is of the dearer of two patterns.
     pub dear_share: f64,
     /// Whether long statements wait for a lock.
@@ -184,8 +194,25 @@ impl Query {
         })
     }
 
+    fn start(&mut self, now: Instant, outcome: &mut Outcome) {
+        self.started = Some(now);
+        let tally = outcome.count(self.job);
+        tally.longest_wait = tally.longest_wait.max(now - self.arrived);
+    }
+
     fn has_slot(&self) -> bool {
         self.is_in_lane && self.started.is_some()
+    }
+
+    fn sample(&mut self, now: Instant) {
+        if self.started.is_some_and(|it| now >= it + TICK) {
+            self.is_seen = true;
+            let is_sleeping = self.job.wait > 0.0;
+            let span = self.worked - std::mem::replace(&mut self.sampled, self.worked);
+            self.busy += if is_sleeping { 0.0 } else { span };
+            let busy = Duration::from_secs_f64(self.busy);
+            self.case.see(Sighting { is_sleeping, busy });
+        }
     }
 }
 
@@ -196,6 +223,8 @@ impl Server {
             cores,
             short_load: cores * busy,
             short_cost: 1.0,
+            wander: 1.0,
+            drift: 1.0,
             dear_share: 0.2,
             is_locked: false,
             is_frozen: false,
@@ -266,7 +295,10 @@ impl Server {
         let steps = TICK.div_duration_f64(STEP).round() as u32;
         for tick in 1..=ticks {
             change(self, f64::from(tick) / f64::from(ticks));
-            let weather = 0.95 + 0.1 * self.random.f64();
+            if self.wander > 1.0 && self.random.u8(..10) == 0 {
+                self.drift = self.wander.powf(2.0 * self.random.f64() - 1.0);
+            }
+            let weather = self.drift * (0.95 + 0.1 * self.random.f64());
             (0..steps).for_each(|_| self.step(weather));
             self.tick();
         }
@@ -285,6 +317,7 @@ impl Server {
             .queries
             .iter()
             .filter(is_working)
+            .filter(|it| it.job.wait <= 0.0)
             .map(|it| it.job.cpu.min(step) / step)
             .sum();
         let slowdown = ((self.short_load + working) / self.cores).max(1.0);
@@ -303,6 +336,9 @@ impl Server {
             let needed = query.job.cpu * slowdown + query.job.idle;
             if self.is_frozen {
                 query.worked += step;
+            } else if query.job.wait > 0.0 {
+                query.worked += step;
+                query.job.wait -= step;
             } else if !self.is_locked {
                 query.worked += needed.min(step);
                 let left = 1.0 - step / needed;
@@ -383,9 +419,10 @@ impl Server {
                 false,
                 sender(&self.conducts, session, &sql),
             );
-            let is_backlog =
-                self.queries.iter().filter(|it| it.is_in_lane).count() >= self.limit as usize;
-            if is_in_lane && is_backlog && client.is_pool_full && !case.is_deferred() {
+            let counts = |it: &&Query| it.is_in_lane && !it.case.is_asleep();
+            let is_backlog = self.queries.iter().filter(counts).count() >= self.limit as usize;
+            let may_be_shed = !case.is_deferred() && !case.is_known_to_sleep();
+            if is_in_lane && is_backlog && client.is_pool_full && may_be_shed {
                 self.conducts[session].lock().note_refusal();
                 self.outcome.count(job).refused += 1;
                 client.free.push_back(session);
@@ -401,6 +438,9 @@ impl Server {
                 arrived: self.now,
                 started: None,
                 worked: 0.0,
+                busy: 0.0,
+                sampled: 0.0,
+                is_seen: false,
                 is_in_lane,
                 is_promoted: false,
             });
@@ -411,8 +451,32 @@ impl Server {
         self.queries.iter().filter(|it| it.has_slot()).count() as u32
     }
 
+    fn lane_awake(&self) -> u32 {
+        let is_awake = |it: &&Query| it.has_slot() && !it.case.is_asleep();
+        self.queries.iter().filter(is_awake).count() as u32
+    }
+
+    fn slots(&self) -> u32 {
+        (self.limit + self.lane_running() - self.lane_awake()).min(self.hard_limit)
+    }
+
+    fn start_sleepers(&mut self) {
+        let mut room = self.hard_limit.saturating_sub(self.lane_running());
+        let mut sleepers = Sleepers::default();
+        for query in self.queries.iter().filter(|it| it.has_slot()) {
+            query.case.count_in(&mut sleepers);
+        }
+        for query in self.queries.iter_mut().filter(|it| it.started.is_none()) {
+            query.case.start_asleep(&mut sleepers, || room > 0);
+            if query.case.is_asleep() {
+                room -= 1;
+                query.start(self.now, &mut self.outcome);
+            }
+        }
+    }
+
     fn dispatch(&mut self) {
-        let mut room = self.limit.saturating_sub(self.lane_running());
+        let mut room = self.slots().saturating_sub(self.lane_running());
         for is_promoted in [true, false] {
             for query in self
                 .queries
@@ -421,9 +485,7 @@ impl Server {
             {
                 if !query.is_in_lane || room > 0 {
                     room -= u32::from(query.is_in_lane);
-                    query.started = Some(self.now);
-                    let tally = self.outcome.count(query.job);
-                    tally.longest_wait = tally.longest_wait.max(self.now - query.arrived);
+                    query.start(self.now, &mut self.outcome);
                 }
             }
         }
@@ -456,7 +518,8 @@ impl Server {
             timing.worked,
         );
         if query.is_in_lane && query.case.is_long() {
-            self.runs.push(query.case.lane_run(self.now, timing.worked));
+            self.runs
+                .extend(query.case.lane_run(self.now, timing.worked));
         }
         self.outcome.count(query.job).done += 1;
         frees_waiter
@@ -485,9 +548,10 @@ impl Server {
         }
         self.reconsider();
         self.dispatch();
+        self.start_sleepers();
         self.put_short_first();
 
-        let running = self.lane_running();
+        let running = self.lane_awake();
         let all = self
             .queries
             .iter()
@@ -499,8 +563,14 @@ impl Server {
         let lane = Lane {
             running,
             blocked: if self.is_locked { running } else { 0 },
+            unseen: self
+                .queries
+                .iter()
+                .filter(|it| it.has_slot() && !it.is_seen && !it.case.is_asleep())
+                .count() as u32,
+            asleep: self.lane_running() - running,
             wants_more: self.queries.iter().any(|it| it.started.is_none())
-                && self.limit < self.hard_limit,
+                && self.slots() < self.hard_limit,
         };
         let runs = std::mem::take(&mut self.runs);
         self.limit = self
@@ -509,17 +579,26 @@ impl Server {
             .min(self.hard_limit);
         self.dispatch();
 
-        let excess = self.lane_running().saturating_sub(self.limit) as usize;
-        for query in self
-            .queries
-            .iter_mut()
-            .filter(|it| it.case.has_escaped())
-            .skip(excess)
-        {
-            query.case.release(self.now);
+        let excess = self.lane_running().saturating_sub(self.slots()) as usize;
+        let past_hard_limit = self.lane_running().saturating_sub(self.hard_limit) as usize;
+        let mut kept = 0;
+        for query in self.queries.iter_mut().filter(|it| it.case.has_escaped()) {
+            if kept
+                < if query.case.is_asleep() {
+                    past_hard_limit
+                } else {
+                    excess
+                }
+            {
+                kept += 1;
+            } else {
+                query.case.release(self.now);
+            }
         }
         (0..self.clients.len()).for_each(|client| self.guard_pool(client));
         self.outcome.most_running = self.outcome.most_running.max(self.lane_running() as usize);
+        // The server's answer comes after the lane keeper's round.
+        self.queries.iter_mut().for_each(|it| it.sample(self.now));
     }
 
     fn put_short_first(&mut self) {

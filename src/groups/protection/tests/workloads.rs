@@ -69,6 +69,83 @@ fn such_statements_are_not_blamed_when_short_ones_slow_down() {
     });
 }
 
+/// Waits for 0.2 to 1.4 s, and loads nothing.
+fn call(random: &mut fastrand::Rng) -> Job {
+    Job {
+        kind: "call",
+        pattern: random.i64(30..33),
+        wait: 0.2 + 1.2 * random.f64(),
+        ..Job::report(0.0)
+    }
+}
+
+#[track_caller]
+fn assert_no_call_lost(outcome: &Outcome) {
+    let (cheap, calls) = (outcome.of("cheap"), outcome.of("call"));
+    assert_eq!(
+        (cheap.failed, calls.failed, calls.refused),
+        (0, 0, 0),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn calls_that_wait_are_not_blamed_while_the_speed_of_a_full_server_wanders() {
+    for patterns in [30..33, 100..i64::MAX] {
+        on_each_size(1.0, |server| {
+            server.wander = 1.5;
+            let patterns = patterns.clone();
+            assert_no_call_lost(&deploy(server, move |random| Job {
+                pattern: random.i64(patterns.clone()),
+                ..call(random)
+            }));
+        });
+    }
+}
+
+#[test]
+fn calls_that_wait_do_not_queue_behind_a_flood_and_do_not_let_it_grow() {
+    on_each_size(0.75, |server| {
+        server.flood();
+        server.run(10);
+        assert_no_call_lost(&deploy(server, call));
+        let outcome = server.run(60);
+        assert_no_call_lost(&outcome);
+        assert!(
+            outcome.short_speed >= 0.75 && outcome.of("report").done > 0,
+            "{outcome:?}"
+        );
+    });
+}
+
+#[test]
+fn calls_that_turn_heavy_or_load_the_server_after_their_wait_are_held() {
+    for keeps_waiting in [false, true] {
+        on_each_size(0.75, |server| {
+            let callers = server.connect(64.max(4 * server.cores as usize), Some(4.0), call);
+            server.run(10);
+            server.rewrite(callers, move |random| {
+                let call = call(random);
+                let wait = if keeps_waiting { call.wait } else { 0.0 };
+                Job {
+                    pattern: 30,
+                    cpu: 0.5,
+                    wait,
+                    ..call
+                }
+            });
+            server.clients[callers].rate = None;
+            // Those that wait first show what they are only once they have all started.
+            server.run(if keeps_waiting { 20 } else { 4 });
+            let outcome = server.run(60);
+            assert!(
+                outcome.short_speed >= 0.75 && outcome.of("call").done > 0,
+                "{outcome:?}"
+            );
+        });
+    }
+}
+
 #[test]
 fn scans_that_overload_the_server_leave_half_of_the_pool_to_checkout() {
     on_each_size(0.0, |server| {
