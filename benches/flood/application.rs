@@ -21,6 +21,8 @@ const ER_USER_LIMIT_REACHED: u16 = 1226;
 pub enum Kind {
     Cheap,
     Slow,
+    /// Slow without loading the server, where a case has both.
+    Call,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,12 +1,12 @@
 //! Workloads that were written after the everyday ones passed. Protection was corrected for
-//! `small-pool`, and has not been changed for the others.
+//! `small-pool` and `remote-calls`, and has not been changed for the others.
 
 use crate::application::{Application, End, Kind};
 use crate::cases::Bench;
 use crate::measure::Way;
 use crate::oltp::Oltp;
 
-pub const CASES: &[&str] = &["small-pool", "remote-calls", "two-apps"];
+pub const CASES: &[&str] = &["small-pool", "remote-calls", "two-apps", "payments"];
 
 impl Bench<'_> {
     /// A pool of 8 writes orders, until one request in three is an ad hoc scan of any size.
@@ -144,5 +144,66 @@ impl Bench<'_> {
         medians.expect("nothing fails or is refused", |[lookups, lost, _]| {
             lookups == 100.0 && lost == 0.0
         });
+    }
+
+    /// Beside OLTP, one pool of 24 serves pages, payments that wait for a gateway inside their
+    /// transaction, and more exports than the server can bear.
+    pub async fn payments(&self) {
+        self.db
+            .run(
+                "CREATE PROCEDURE pay(account INT, gateway DOUBLE) BEGIN
+                   START TRANSACTION;
+                   UPDATE sbtest1 SET k = k + 1 WHERE id = account;
+                   DO SLEEP(gateway);
+                   UPDATE sbtest1 SET pad = 'paid' WHERE id = account;
+                   COMMIT;
+                 END",
+            )
+            .await;
+        let page = |number: usize| {
+            let sql = format!("SELECT c FROM sbtest1 WHERE id = {}", number + 1);
+            (Kind::Cheap, sql)
+        };
+        let request = |number: usize| match number % 12 {
+            0 | 6 => {
+                let gateway = 0.3 + (number % 7) as f64 / 10.0;
+                (
+                    Kind::Call,
+                    format!("CALL pay({}, {gateway:.1})", number + 1),
+                )
+            }
+            3 => (Kind::Slow, self.reports.sized(self.mix, 0.6, number)),
+            _ => page(number),
+        };
+        let run = async |way: Way| {
+            let (endpoint, _proxy) = way.open(self.db).await;
+            let oltp = Oltp::start(self.db, &endpoint, self.mix, 13);
+            let mut app = Application::connect(self.db, &endpoint, 24).await;
+            app.serve(3.0, 48.0, page).await;
+            app.serve(13.0, 48.0, request).await;
+            let requests = app.stop(self.db).await;
+            oltp.finish().await;
+            // The last seconds' payments may be cut off by the end of the case.
+            let [pages, payments, exports] =
+                [Kind::Cheap, Kind::Call, Kind::Slow].map(|kind| requests.of(kind, 3.0..12.0));
+            [
+                pages.percent_answered(),
+                payments.percent_answered(),
+                exports.answered(),
+            ]
+        };
+        let columns = [
+            "pages answered, %",
+            "payments answered, %",
+            "exports answered",
+        ];
+        let medians = self
+            .plan
+            .measure(&[Way::Direct, Way::Protected], columns, run)
+            .await;
+        medians.expect(
+            "99% of pages and payments succeed, and exports finish",
+            |[pages, payments, exports]| pages.min(payments) >= 99.0 && exports > 0.0,
+        );
     }
 }

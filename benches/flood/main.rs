@@ -98,6 +98,7 @@ async fn main() -> ExitCode {
                     "oltp-alone" => bench.oltp_alone().await,
                     "small-pool" => bench.small_pool().await,
                     "remote-calls" => bench.remote_calls().await,
+                    "payments" => bench.payments().await,
                     "two-apps" => bench.two_apps().await,
                     _ => bench.everyday(case).await,
                 }
