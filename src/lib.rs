@@ -9,6 +9,7 @@ pub mod notation;
 mod offload;
 pub mod ops;
 pub mod policy;
+pub mod pool;
 mod proxy;
 pub mod rules;
 pub mod session;

@@ -12,6 +12,7 @@ use crate::admission::Admission;
 use crate::backend::{Backend, Dialer, ReplicaDialers, Replicas};
 use crate::config::Settings;
 use crate::policy::{GroupsFileWatcher, PolicyManager, ReadSettings, Reloaded, Reloader};
+use crate::pool::Pools;
 use crate::session::{Certificate, FileLimit, Listener, Reloadable, Shared};
 use crate::store::{HistorySaver, Store};
 use crate::telemetry::Telemetry;
@@ -34,6 +35,7 @@ pub struct Proxy {
     pub admission: Arc<Admission>,
     pub backend: Arc<Backend>,
     pub replicas: Arc<Replicas>,
+    pub pools: Arc<Pools>,
     pub telemetry: Arc<Telemetry>,
     pub wlm: Arc<Wlm>,
     pub groups_file: Arc<GroupsFileWatcher>,
@@ -57,13 +59,13 @@ impl Proxy {
         let backend = Backend::start(Dialer::new(&settings.backend)?, settings.limits.cancel_wait);
         let telemetry = Arc::new(Telemetry::default());
         let replicas = Replicas::start(ReplicaDialers::new(&settings)?, Arc::clone(&telemetry));
-        let admission = Admission::new(
-            &settings.limits,
-            Arc::clone(&backend),
-            Arc::clone(&telemetry),
-        );
+        let pools = Pools::new(Arc::clone(&backend), Arc::clone(&replicas));
+        pools.configure(settings.sharing);
+        let admission =
+            Admission::new(&settings.limits, Arc::clone(&pools), Arc::clone(&telemetry));
         let first_checks = async { tokio::join!(backend.refresh(), replicas.checked()) };
         let _ = tokio::time::timeout(SERVER_WAIT, first_checks).await;
+        let _ = tokio::time::timeout(SERVER_WAIT, pools.primary.recount()).await;
         let history =
             HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns())?;
         let installer = Arc::clone(&admission);
@@ -77,12 +79,7 @@ impl Proxy {
         let groups_file =
             GroupsFileWatcher::new(policy.clone(), backend.clone(), telemetry.clone());
         let reloader = Reloader::new(
-            read_settings(
-                source,
-                Arc::clone(&current),
-                Arc::clone(&backend),
-                Arc::clone(&replicas),
-            ),
+            read_settings(source, Arc::clone(&current), Arc::clone(&pools)),
             Arc::clone(&policy),
             Arc::clone(&groups_file),
             Arc::clone(&telemetry),
@@ -96,20 +93,21 @@ impl Proxy {
             admission: Arc::clone(&admission),
             backend: Arc::clone(&backend),
             replicas: Arc::clone(&replicas),
+            pools: Arc::clone(&pools),
             telemetry: Arc::clone(&telemetry),
             started: Instant::now(),
         });
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(vital(Arc::clone(&admission).run()));
-        upkeep.spawn(vital(Arc::clone(&admission).pace_by(Arc::clone(&replicas))));
+        upkeep.spawn(vital(Arc::clone(&pools).run()));
         upkeep.spawn(vital(maintain_policy(policy, Arc::clone(&groups_file))));
         upkeep.spawn(vital(keep_saving(history.clone(), admission.clone())));
 
         let shared = Shared {
             current,
             backend: Arc::clone(&backend),
-            replicas: Arc::clone(&replicas),
+            pools: Arc::clone(&pools),
             admission: Arc::clone(&admission),
             wlm: Arc::clone(&wlm),
             telemetry: Arc::clone(&telemetry),
@@ -125,6 +123,7 @@ impl Proxy {
             admission,
             backend,
             replicas,
+            pools,
             telemetry,
             wlm,
             groups_file,
@@ -233,23 +232,23 @@ async fn vital(upkeep: impl Future<Output = ()>) {
 fn read_settings(
     source: SettingsSource,
     current: Arc<ArcSwap<Reloadable>>,
-    backend: Arc<Backend>,
-    replicas: Arc<Replicas>,
+    pools: Arc<Pools>,
 ) -> ReadSettings {
     Box::new(move || {
         let settings = Arc::new(source()?);
         let certificate = Certificate::load(&settings).map_err(|error| error.to_string())?;
         let reread = Dialer::new(&settings.backend).map_err(|error| error.to_string())?;
         let dialers = ReplicaDialers::new(&settings).map_err(|error| error.to_string())?;
-        let replicas = Arc::clone(&replicas);
+        let sharing = settings.sharing;
         let next = Reloadable {
             settings: Arc::clone(&settings),
             certificate,
         };
-        let (current, backend) = (Arc::clone(&current), Arc::clone(&backend));
+        let (current, pools) = (Arc::clone(&current), Arc::clone(&pools));
         let publish = Box::new(move || {
-            backend.reload(reread);
-            replicas.reload(dialers);
+            pools.primary.backend.reload(reread);
+            pools.replicas.reload(dialers);
+            pools.configure(sharing);
             current.store(Arc::new(next));
         });
         Ok(Reloaded { settings, publish })

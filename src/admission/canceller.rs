@@ -15,6 +15,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(super) struct Canceller {
+    /// The primary.
     pub backend: Arc<Backend>,
     pub queues: Arc<Queues>,
     pub journal: Arc<Journal>,
@@ -39,14 +40,16 @@ impl Canceller {
             return;
         };
         let about = About {
-            session_id: entry.thread.id,
+            session_id: entry.id,
             client: &status.client,
             pattern: &statement.pattern,
             route: query.limits.route.as_ref().or(Some(&routing.route)),
         };
         match status.lifecycle.stop(reason) {
-            Some(Stopping::Dequeue(ticket)) => {
-                self.queues.release(Instant::now(), ticket, Duration::ZERO);
+            Some(stopping @ (Stopping::Dequeue(_) | Stopping::Refuse)) => {
+                if let Stopping::Dequeue(ticket) = stopping {
+                    self.queues.release(Instant::now(), ticket, Duration::ZERO);
+                }
                 self.journal.refused(reason, about);
                 entry.wake();
             }
@@ -117,7 +120,9 @@ impl Canceller {
             })
         });
         let tables: Vec<_> = tables.collect();
-        let has_no_view = tables.is_empty() || self.backend.are_base_tables(&tables).await?;
+        let thread = entry.thread();
+        let backend = thread.as_ref().map_or(&self.backend, |it| &it.pool.backend);
+        let has_no_view = tables.is_empty() || backend.are_base_tables(&tables).await?;
         Some(if has_no_view {
             by_text
         } else {
@@ -139,7 +144,10 @@ impl Canceller {
                     .lifecycle
                     .begin_kill(Instant::now(), serial)
             };
-            let sent = self.backend.cancel(entry.thread, is_wanted).await;
+            let sent = match entry.thread() {
+                Some(it) => it.pool.backend.cancel(it.thread, is_wanted).await,
+                None => Err(backend::Error::Down),
+            };
             let outcome = match &sent {
                 Ok(()) => KillOutcome::Acknowledged,
                 Err(backend::Error::Restarted) => KillOutcome::OutOfReach,
@@ -149,8 +157,7 @@ impl Canceller {
             let retry = {
                 let mut status = entry.status.lock();
                 if let Err(error) = sent {
-                    let span =
-                        session_span(entry.thread.id, &status.client.user, status.client.address);
+                    let span = session_span(entry.id, &status.client.user, status.client.address);
                     span.in_scope(|| tracing::warn!(%error, "cannot cancel a statement"));
                 }
                 status.lifecycle.end_kill(Instant::now(), serial, outcome)

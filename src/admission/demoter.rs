@@ -11,7 +11,7 @@ use super::holdings::Held;
 use super::lifecycle::Serial;
 use super::registry::{Registry, SessionEntry, SessionStatus};
 use super::statement::ParsedStatement;
-use crate::backend::{Backend, Lock, LockWaits, Origin};
+use crate::backend::{Backend, Lock, LockWaits, Origin, ServerThread};
 use crate::policy::Policy;
 use crate::ticker::ticker;
 
@@ -66,7 +66,9 @@ impl Demoter<'_> {
             let mut entries = self.registry.busy();
             entries.retain(|entry| {
                 let status = entry.status.lock();
-                status.demotion.is_active() || self.target(&status, &policy).is_some()
+                status.demotion.is_active()
+                    || (self.target(&status, &policy).is_some()
+                        && entry.thread_on(self.backend).is_some())
             });
             is_any_away = !entries.is_empty();
             if is_any_away {
@@ -81,7 +83,10 @@ impl Demoter<'_> {
     /// Without `waits`, anybody may be waiting for it.
     fn visit(&self, entry: &Arc<SessionEntry>, policy: &Policy, waits: Option<&LockWaits>) {
         let mut status = entry.status.lock();
-        let is_free = waits.is_some_and(|it| !is_awaited(it, entry.thread.id, status.held));
+        let Some(thread) = entry.thread_on(self.backend) else {
+            return;
+        };
+        let is_free = waits.is_some_and(|it| !is_awaited(it, thread.id, status.held));
         let Some(name) = self.target(&status, policy).filter(|_| is_free) else {
             status.demotion.recall();
             return;
@@ -97,6 +102,7 @@ impl Demoter<'_> {
             tokio::spawn(demote(
                 Arc::clone(self.backend),
                 Arc::clone(entry),
+                thread,
                 serial,
                 name,
             ));
@@ -151,9 +157,15 @@ fn picks_own_group(statement: &ParsedStatement) -> bool {
         .any(|it| it.eq_ignore_ascii_case(word))
 }
 
-async fn demote(backend: Arc<Backend>, entry: Arc<SessionEntry>, serial: Serial, name: String) {
+async fn demote(
+    backend: Arc<Backend>,
+    entry: Arc<SessionEntry>,
+    thread: ServerThread,
+    serial: Serial,
+    name: String,
+) {
     let groups = backend.resource_groups();
-    let origin = match groups.origin(entry.thread, &name).await {
+    let origin = match groups.origin(thread, &name).await {
         Ok(Some(origin)) => origin,
         Ok(None) => return,
         Err(error) => return tracing::debug!(%error, "cannot find a thread's resource group"),

@@ -40,7 +40,7 @@ struct Memory {
     rules: Memo,
     routes: RouteMemo,
     /// By session, for those on which a rule has fired.
-    firings: HashMap<(u32, Instant), Firings>,
+    firings: HashMap<u64, Firings>,
 }
 
 /// Of one idle period.
@@ -88,9 +88,10 @@ impl IdleMonitor<'_> {
 
     fn blockers(&self) -> Vec<Arc<SessionEntry>> {
         match &*self.graph.load() {
-            Some(graph) if graph.blockers().next().is_some() => {
-                (self.registry).filter(|it| graph.blocking(it.thread.id).is_some())
-            }
+            Some(graph) if graph.blockers().next().is_some() => (self.registry).filter(|it| {
+                it.thread_on(self.backend)
+                    .is_some_and(|it| graph.blocking(it.id).is_some())
+            }),
             _ => Vec::new(),
         }
     }
@@ -114,7 +115,7 @@ impl IdleMonitor<'_> {
             group: route.as_ref().map_or(ROOT_GROUP, |it| it.declared()),
         };
 
-        let (key, now) = ((entry.thread.id, entry.thread.opened), Instant::now());
+        let (key, now) = (entry.key, Instant::now());
         let known = memory.firings.remove(&key);
         let known = known.filter(|it| it.serial == session.serial);
         let is_known = known.is_some();
@@ -136,7 +137,7 @@ impl IdleMonitor<'_> {
         }
 
         let about = About {
-            session_id: entry.thread.id,
+            session_id: entry.id,
             client: &session.client,
             pattern: &session.pattern,
             route: route.as_ref(),

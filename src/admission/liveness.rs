@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::registry::Registry;
+use super::registry::{End, Registry};
 use crate::backend::Backend;
 use crate::ticker::ticker;
 
@@ -42,6 +42,21 @@ impl Liveness {
         self.cut_offs.load(Relaxed)
     }
 
+    /// The same for a replica, whose control connections alone tell.
+    pub async fn watch_replica(&self, backend: &Backend, registry: &Registry) {
+        let mut ticks = ticker(PERIOD);
+        loop {
+            ticks.tick().await;
+            if backend
+                .unanswered_since()
+                .is_some_and(|since| since.elapsed() >= self.limit)
+            {
+                let sessions = registry.filter(|it| it.thread_on(backend).is_some());
+                sessions.iter().for_each(|it| it.end(End::ReplicaSilent));
+            }
+        }
+    }
+
     /// Silence is counted in ticks, so that a pause of the proxy itself is not held against the server.
     pub async fn run(&self, backend: &Backend, registry: &Registry) {
         let mut ticks = ticker(PERIOD);
@@ -58,7 +73,7 @@ impl Liveness {
             };
             last_asked = asked;
             if silence >= self.limit
-                && let sessions @ 1.. = registry.len()
+                && let sessions @ 1.. = registry.filter(|it| it.is_on_primary.load(Relaxed)).len()
             {
                 self.cut_offs.fetch_add(1, Relaxed);
                 registry.wake_all();

@@ -61,7 +61,11 @@ impl LockMonitor<'_> {
         let mut reading = std::pin::pin!(self.backend.lock_waits());
         loop {
             match tokio::time::timeout(CALM_PERIOD, &mut reading).await {
-                Ok(waits) => return waits.ok().map(|waits| Arc::new(WaitGraph::new(waits))),
+                Ok(waits) => {
+                    return waits.ok().map(|waits| {
+                        Arc::new(WaitGraph::new(waits).naming(self.registry, self.backend))
+                    });
+                }
                 Err(_) => self.start_holders(),
             }
         }
@@ -72,42 +76,36 @@ impl LockMonitor<'_> {
     }
 
     fn start_awaited(&self, awaited: &mut AwaitedSessions, graph: &WaitGraph) {
-        let entries = self.registry.busy_or_holding();
-        let suspects: Vec<_> = entries.iter().map(|entry| suspect(entry)).collect();
+        // A parked waiter holds nothing, but may work for a session that does.
+        let id_here = |entry: &SessionEntry| match entry.thread() {
+            Some(_) => entry.thread_on(self.backend).map(|it| it.id),
+            None => Some(entry.id),
+        };
+        let entries = self.registry.busy_or_holding().into_iter();
+        let entries = Vec::from_iter(entries.filter_map(|it| Some((id_here(&it)?, it))));
+        let suspects: Vec<_> = entries
+            .iter()
+            .map(|(id, entry)| suspect(*id, entry))
+            .collect();
         let now = Instant::now();
         let ids = awaited.review(now, &graph.waits.waits, &suspects);
-        for entry in entries
-            .iter()
-            .filter(|entry| ids.contains(&entry.thread.id))
-        {
+        for (_, entry) in entries.iter().filter(|(id, _)| ids.contains(id)) {
             entry.status.lock().awaited_until = Some(now + AWAITED_FOR);
-            self.start(entry);
+            entry.start_waiter(self.queues);
         }
     }
 
     /// Where waits cannot be seen, a session that has written or locked does not wait.
     fn start_holders(&self) {
         for entry in self.registry.holding() {
-            if entry.status.lock().held.is_holder() {
-                self.start(&entry);
+            if entry.status.lock().held.is_holder() && entry.thread_on(self.backend).is_some() {
+                entry.start_waiter(self.queues);
             }
-        }
-    }
-
-    fn start(&self, entry: &SessionEntry) {
-        let status = entry.status.lock();
-        if let Some(ticket) = status
-            .lifecycle
-            .slot()
-            .filter(|_| status.lifecycle.is_queued())
-        {
-            self.queues
-                .change(|scheduler, woken| scheduler.start_awaited(Instant::now(), ticket, woken));
         }
     }
 }
 
-fn suspect(entry: &SessionEntry) -> Suspect {
+fn suspect(id: u32, entry: &SessionEntry) -> Suspect {
     let status = entry.status.lock();
     let waiting = status
         .query
@@ -117,7 +115,7 @@ fn suspect(entry: &SessionEntry) -> Suspect {
     let running = running.flat_map(|query| &query.statements);
     Suspect {
         touching: running.map(|it| Arc::clone(&it.pattern)).collect(),
-        id: entry.thread.id,
+        id,
         client: Arc::clone(&status.client),
         held: status.held,
         touched: status.touched.clone(),

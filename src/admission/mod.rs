@@ -10,6 +10,8 @@
 //! | `session`, `permit` | A session's own way in, and the guard for its slot |
 //! | `session_caps` | `max_connections`, and the guard for a session's place under it |
 //! | `victims` | A client's KILL QUERY of a waiter |
+//! | `attachment`, `link` | Which server thread a session has, and how it changes that |
+//! | `shedder` | Keeping waiters from a server's last connections |
 //! | `queues` | The scheduler's lock and timer |
 //! | `abandonment` | Telling the scheduler of clients that give up |
 //! | `watchdog` | Time limits and later-stage rules |
@@ -30,6 +32,7 @@
 //! A session's lock is taken before the scheduler's, and never together with another session's.
 
 mod abandonment;
+mod attachment;
 mod awaited;
 mod cancel_report;
 mod canceller;
@@ -43,6 +46,7 @@ mod judge;
 mod lanes;
 mod last_statement;
 mod lifecycle;
+mod link;
 mod liveness;
 mod lock_monitor;
 mod meter;
@@ -62,6 +66,7 @@ mod session;
 mod session_caps;
 mod session_facts;
 mod session_view;
+mod shedder;
 mod statement;
 mod template_cache;
 mod victims;
@@ -69,14 +74,16 @@ mod view;
 mod wait_graph;
 mod watchdog;
 
+pub use attachment::SessionThread;
 pub use cancel_report::{CancelReport, Mark, ReportPlace};
 pub use explain::Explanation;
 pub use holdings::{Held, Holdings, StatementOutcome};
 pub use lifecycle::{Clearance, Directive, LiveState, Safety, Stopped};
+pub use link::{KillPlace, KillTarget, SessionLink};
 pub use parser::{PreparedSql, QueryContent, QueryParser};
-pub use permit::{Permit, ReplyEnd};
+pub use permit::{Itinerary, Permit, ReplyEnd};
 pub use refusal::Refusal;
-pub use service::{Admission, Load};
+pub use service::{Admission, Load, Mobility};
 pub use session::{AdmitRequest, Aftermath, SessionHandle};
 pub use session_caps::{CountedSession, SessionCaps};
 pub use session_facts::IdleSession;

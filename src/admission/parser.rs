@@ -214,6 +214,10 @@ impl PreparedSql {
         &self.statements
     }
 
+    pub fn text(&self) -> &[u8] {
+        &self.source.sql
+    }
+
     /// Whether the table has dropped a pattern of its.
     pub fn is_stale(&self) -> bool {
         self.statements.iter().any(|it| it.pattern.is_retired())

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::abandonment::note_abandoned;
 use super::cancel_report::{CancelReport, Mark};
 use super::holdings::Held;
@@ -19,8 +21,10 @@ use super::registry::SessionEntry;
 use super::session::{AdmitRequest, Aftermath, SessionHandle};
 use super::statement::ParsedStatement;
 use super::victims::Victims;
+use crate::groups::Route;
 use crate::groups::protection::Timing;
-use crate::sql::Effect;
+use crate::pool::{self, Detour};
+use crate::sql::{Effect, SessionUse};
 use crate::wire::Ending;
 use crate::workload::Syntax;
 
@@ -33,6 +37,16 @@ pub struct Permit<'a> {
     /// While it waits.
     turn: Option<Turn>,
     victims: Victims,
+}
+
+/// What it takes to find a query its connection.
+pub struct Itinerary {
+    pub statements: SmallVec<ParsedStatement, 1>,
+    /// The group that says on which replicas it may run.
+    pub replica_route: Option<Route>,
+    pub arrived: Instant,
+    /// How long it may wait in all.
+    pub patience: Duration,
 }
 
 /// How the server's reply ended.
@@ -106,14 +120,118 @@ impl<'a> Permit<'a> {
             .journal
             .telemetry
             .waited(group, now - status.lifecycle.since());
+        let may_use_replicas = status
+            .query
+            .as_ref()
+            .and_then(|it| it.replica_route())
+            .is_some();
+        drop(status);
+        self.session.may_use_replicas = may_use_replicas;
         Poll::Ready(Ok(()))
+    }
+
+    /// What the first statement of its packet does with the session's state.
+    pub fn first_uses(&self) -> SessionUse {
+        let status = self.session.entry.status.lock();
+        let statements = status.query.iter().flat_map(|it| &it.statements);
+        statements
+            .filter(|it| it.ordinal == 0)
+            .map(|it| it.shape().session)
+            .collect()
+    }
+
+    /// For a waiter that logged in before a reload turned sharing on.
+    pub fn show_unshared(&self) {
+        if self
+            .session
+            .entry
+            .thread()
+            .is_some_and(|it| it.pool.sharing().is_some())
+        {
+            self.session.link().set_pin(Some(pool::Pin::Unshared));
+        }
+    }
+
+    /// Whether its group names replicas.
+    pub fn may_use_replicas(&self) -> bool {
+        self.session.may_use_replicas
+    }
+
+    /// The query has its slot, and is not yet on its way. Until [`Self::connect`] it counts as a waiter.
+    pub fn await_connection(&self) -> Itinerary {
+        let mut status = self.session.entry.status.lock();
+        status.lifecycle.await_connection();
+        let tree = &self.session.admission.policy.load().tree;
+        let query = status.query.as_deref();
+        let limits = query.map(|it| &it.limits);
+        let of_group = tree.queue_time(limits.and_then(|it| it.route.as_ref()));
+        let of_rule = limits.and_then(|it| it.queue_timeout);
+        Itinerary {
+            statements: query
+                .iter()
+                .flat_map(|it| &it.statements)
+                .cloned()
+                .collect(),
+            replica_route: query.and_then(|it| it.replica_route().cloned()),
+            arrived: status.lifecycle.since(),
+            patience: of_rule.map_or(of_group, |it| it.min(of_group)),
+        }
+    }
+
+    /// For operators.
+    pub fn note_wait(&self, what: &'static str) {
+        self.session
+            .entry
+            .status
+            .lock()
+            .query
+            .iter_mut()
+            .for_each(|it| it.awaits = Some(what));
+    }
+
+    /// Why it must not run after all. The session is woken when there is a reason.
+    pub fn refusal(&self) -> Option<Box<Refusal>> {
+        self.session
+            .entry
+            .status
+            .lock()
+            .lifecycle
+            .refusal()
+            .cloned()
+            .map(Box::new)
+    }
+
+    /// For a query that awaits its connection. An earlier reason stands.
+    pub fn refuse(&self, refusal: Box<Refusal>) -> Box<Refusal> {
+        let SessionHandle {
+            admission, entry, ..
+        } = &*self.session;
+        admission
+            .canceller
+            .stop(entry, &mut entry.status.lock(), &refusal);
+        self.refusal().unwrap_or(refusal)
+    }
+
+    /// It is about to be sent.
+    pub fn connect(&self, detour: Option<Detour>) -> Result<(), Box<Refusal>> {
+        let mut status = self.session.entry.status.lock();
+        status.lifecycle.connect(Instant::now());
+        if let Some(query) = &mut status.query {
+            (query.awaits, query.detour) = (None, detour.map(Box::new));
+        }
+        status
+            .lifecycle
+            .refusal()
+            .map_or(Ok(()), |it| Err(Box::new(it.clone())))
     }
 
     /// The size of the reply so far.
     pub fn progress(&self, rows: u64, bytes: u64) {
         self.session.entry.rows.store(rows, Relaxed);
         self.session.entry.bytes.store(bytes, Relaxed);
-        self.session.admission.liveness.note_reply();
+        if self.session.entry.is_on_primary.load(Relaxed) {
+            self.session.admission.liveness.note_reply();
+        }
     }
 
     /// `None` unless there is news. The session is woken when there is.

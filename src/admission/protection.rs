@@ -40,7 +40,7 @@ fn sender<'a>(
 ) -> Option<Sender<'a>> {
     let statement = &statements[routings.iter().find(|it| is_covered(it))?.statement];
     Some(Sender {
-        session: entry.thread.id,
+        session: entry.id,
         conduct: &entry.record.conduct,
         sql: &statement.sql,
         dialect: statement.dialect,

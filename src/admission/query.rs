@@ -7,6 +7,7 @@ use super::placement::Placement;
 use super::refusal::Refusal;
 use super::statement::ParsedStatement;
 use crate::groups::{DEFAULT_LONG_QUERY_TIME, Route, Tree};
+use crate::pool::Detour;
 use crate::rules::{Fired, Ruling, Verdict};
 use crate::sql::{Class, Priority};
 use crate::workload::{Facts, Measure, Stat};
@@ -19,6 +20,9 @@ pub(super) struct Query {
     pub routings: Vec<Routing>,
     pub limits: EffectiveLimits,
     pub placement: Placement,
+    /// What it waits for once it has its slot.
+    pub awaits: Option<&'static str>,
+    pub detour: Option<Box<Detour>>,
 }
 
 /// Where one statement goes, and on what terms.
@@ -57,8 +61,7 @@ impl Query {
         Box::new(Self {
             statements: Vec::with_capacity(1),
             routings: Vec::with_capacity(1),
-            limits: EffectiveLimits::default(),
-            placement: Placement::default(),
+            ..Self::default()
         })
     }
 
@@ -66,6 +69,20 @@ impl Query {
         self.routings
             .iter()
             .map(|it| (&self.statements[it.statement], it))
+    }
+
+    /// The group that says on which replicas it may run, if one does. Of several statements, one that
+    /// must run there decides.
+    #[inline]
+    pub fn replica_route(&self) -> Option<&Route> {
+        let routes = self
+            .routings
+            .iter()
+            .flat_map(|it| [it.slot_route(), &it.route]);
+        let with_policy = routes.filter_map(|it| Some((it.replicas()?.is_only, it)));
+        with_policy
+            .min_by_key(|(is_only, _)| !is_only)
+            .map(|(_, it)| it)
     }
 
     pub fn routed_mut(&mut self) -> impl Iterator<Item = (&ParsedStatement, &mut Routing)> {
@@ -125,6 +142,7 @@ impl Query {
         self.routings.shrink_to(1);
         self.limits = EffectiveLimits::default();
         self.placement = Placement::default();
+        self.detour = None;
     }
 }
 

@@ -9,6 +9,7 @@ use super::statement::MAX_EXECUTED_BYTES;
 use crate::groups::protection::PoolFull;
 use crate::groups::{GroupFull, QueueRefusal};
 use crate::notation::show_duration;
+use crate::pool::Pin;
 use crate::rules::{self, Rule, Ruling};
 use crate::sql::Batch;
 
@@ -24,6 +25,30 @@ pub enum Refusal {
     PoolFull(PoolFull),
     #[error("{0}")]
     GroupFull(GroupFull),
+    #[error(
+        "it was waiting in a queue, and the server is short of connections ({0}); closing this one, so that others can log in"
+    )]
+    ServerFull(Box<str>),
+    #[error("waited {} for {what}{}", show_duration(*.waited), .cause.as_ref().map_or(String::new(), |it| format!(" ({it})")))]
+    NoConnection {
+        waited: Duration,
+        what: &'static str,
+        cause: Option<Box<str>>,
+    },
+    #[error(
+        "the session had given its server connection back, and cannot get another: {0}; closing the connection"
+    )]
+    CannotResume(Box<str>),
+    #[error("it must run on {to}, and its session cannot move: {pin}")]
+    CannotMove { to: &'static str, pin: Pin },
+    #[error("it must run on a replica, and cannot: {0}")]
+    NotOnReplica(Box<str>),
+    #[error("it would run on a replica, which takes only reads")]
+    NotARead,
+    #[error(
+        "the server connection is shared, and {0} did not last until now; read it in the packet or the transaction that sets it, or try again"
+    )]
+    LostValue(&'static str),
     #[error("no selector matches this statement; `wlm list_selector` shows them")]
     NoSelector,
     #[error("ran past query_timeout={}, set by rule '{}'", show_duration(.0.value), .0.rule.name)]
@@ -48,6 +73,8 @@ pub enum Refusal {
     TooManyStatements,
     #[error("the types of its parameters were in a packet that was refused; bind them again")]
     TypesLost,
+    #[error("a part of a parameter was lost, since the statement could not be prepared again")]
+    LongDataLost,
     #[error(
         "SET SESSION AUTHORIZATION would hide the session's user from rules; log in as that user, or send a change of user"
     )]
@@ -70,6 +97,13 @@ impl Refusal {
             }
             Self::PoolFull(_) => (ER_USER_LIMIT_REACHED, "pool_share"),
             Self::GroupFull(_) => (ER_USER_LIMIT_REACHED, "max_connections"),
+            Self::ServerFull(_) => (ER_CON_COUNT_ERROR, "server_connections"),
+            Self::NoConnection { .. } => (ER_USER_LIMIT_REACHED, "connection_timeout"),
+            Self::CannotResume(_) => (ER_ABORTING_CONNECTION, "cannot_resume"),
+            Self::CannotMove { .. } => (ER_NOT_SUPPORTED_YET, "pinned"),
+            Self::NotOnReplica(_) => (ER_NOT_SUPPORTED_YET, "replica_login"),
+            Self::NotARead => (ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION, "replica_only"),
+            Self::LostValue(_) => (ER_NOT_SUPPORTED_YET, "lost_value"),
             Self::NoSelector => (ER_USER_LIMIT_REACHED, "no_selector"),
             Self::QueryTimeout(_) => (ER_QUERY_INTERRUPTED, "query_timeout"),
             Self::ExecutionTime { .. } => (ER_QUERY_INTERRUPTED, "max_execution_time"),
@@ -84,6 +118,7 @@ impl Refusal {
             }
             Self::TooManyStatements => (ER_USER_LIMIT_REACHED, "too_many_statements"),
             Self::TypesLost => (ER_WRONG_ARGUMENTS, "types_lost"),
+            Self::LongDataLost => (ER_WRONG_ARGUMENTS, "lost_value"),
             Self::SetAuthorization => (ER_NOT_SUPPORTED_YET, "set_authorization"),
         }
     }
@@ -94,6 +129,10 @@ impl Refusal {
 
     pub fn label(&self) -> &'static str {
         self.classify().1
+    }
+
+    pub fn closes_session(&self) -> bool {
+        matches!(self, Self::ServerFull(_) | Self::CannotResume(_))
     }
 
     pub fn not_run(&self) -> String {

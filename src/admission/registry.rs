@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::task::Waker;
 use std::time::Instant;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use super::attachment::{Attachment, SessionThread};
 use super::demotion::Demotion;
 use super::holdings::{Held, Touched};
 use super::last_statement::LastStatement;
-use super::lifecycle::{Lifecycle, Serial};
+use super::lifecycle::{Clearance, Lifecycle, Serial};
 use super::meter::Meter;
 use super::placement::SessionRecord;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Queues;
-use crate::backend::ServerThread;
+use crate::backend::{Backend, ServerThread};
 use crate::groups::{Route, Ticket};
 use crate::workload::{Client, Progress};
 
@@ -30,9 +31,13 @@ pub(super) struct Registry {
 }
 
 pub(super) struct SessionEntry {
-    key: u64,
-    /// Its id is the client's too.
-    pub thread: ServerThread,
+    pub key: u64,
+    /// As its client knows it. Without sharing, that of its thread.
+    pub id: u32,
+    /// Taken after `status`, if both are.
+    pub attachment: Mutex<Attachment>,
+    pub is_on_primary: AtomicBool,
+    end: AtomicU8,
     pub status: Mutex<SessionStatus>,
     pub record: SessionRecord,
     /// Whether `status` is worth a look; lets the drivers pass over idle sessions.
@@ -72,16 +77,27 @@ pub(super) struct SessionStatus {
     pub last_abandoned: Option<Serial>,
 }
 
+/// Why a session must end, wherever it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Killed = 1,
+    ReplicaSilent = 2,
+}
+
 impl Registry {
     pub fn add(
         &self,
-        thread: ServerThread,
+        id: u32,
+        thread: SessionThread,
         client: Arc<Client>,
         waker: Waker,
     ) -> Arc<SessionEntry> {
         let entry = Arc::new(SessionEntry {
             key: self.next_key.fetch_add(1, Relaxed),
-            thread,
+            id,
+            attachment: Mutex::new(Attachment::to(thread)),
+            is_on_primary: AtomicBool::new(true),
+            end: AtomicU8::new(0),
             status: Mutex::new(SessionStatus {
                 client,
                 lifecycle: Lifecycle::new(Instant::now()),
@@ -154,6 +170,44 @@ impl Registry {
 }
 
 impl SessionEntry {
+    /// `None` while it is parked.
+    pub fn thread(&self) -> Option<SessionThread> {
+        self.attachment.lock().thread().cloned()
+    }
+
+    /// Its thread, if that is on this server.
+    pub fn thread_on(&self, backend: &Backend) -> Option<ServerThread> {
+        let attachment = self.attachment.lock();
+        let thread = attachment.thread()?;
+        std::ptr::eq(&*thread.pool.backend, backend).then_some(thread.thread)
+    }
+
+    /// Starts its query, if that waits in a queue, whatever holds it back.
+    pub fn start_waiter(&self, queues: &Queues) {
+        let status = self.status.lock();
+        if let Some(ticket) = status
+            .lifecycle
+            .slot()
+            .filter(|_| status.lifecycle.is_queued())
+        {
+            queues
+                .change(|scheduler, woken| scheduler.start_awaited(Instant::now(), ticket, woken));
+        }
+    }
+
+    pub fn end(&self, end: End) {
+        self.end.store(end as u8, Relaxed);
+        self.wake();
+    }
+
+    #[inline]
+    pub fn must_end(&self) -> Option<End> {
+        let end = self.end.load(Relaxed);
+        [End::Killed, End::ReplicaSilent]
+            .into_iter()
+            .find(|it| *it as u8 == end)
+    }
+
     /// After a change to the lifecycle, under its lock.
     pub fn publish(&self, status: &SessionStatus) {
         self.is_busy
@@ -193,6 +247,14 @@ impl SessionEntry {
 }
 
 impl SessionStatus {
+    /// Whether the session's thread may be given a command.
+    pub fn clearance(&self) -> Clearance {
+        match self.lifecycle.clearance() {
+            Clearance::Clear => self.demotion.clearance(),
+            not_clear => not_clear,
+        }
+    }
+
     /// The query that waits or runs, unless it has been stopped.
     pub fn open_query(&mut self) -> Option<&mut Query> {
         self.query

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::lifecycle::{Presence, Serial};
 use super::queues::Queues;
 use super::registry::{Registry, SessionEntry};
-use crate::backend::{Activity, Backend, Sample};
+use crate::backend::{Activity, Backend, Sample, ServerThread};
 use crate::ticker::ticker;
 
 /// How often queries are sampled, and how long one must have run to be.
@@ -27,7 +27,7 @@ impl Sampler<'_> {
             if due.is_empty() {
                 continue;
             }
-            let ids: Vec<_> = due.iter().map(|(entry, _)| entry.thread.id).collect();
+            let ids: Vec<_> = due.iter().map(|(_, _, thread)| thread.id).collect();
             let samples = self.backend.sample(&ids).await;
             let is_answered = samples.is_ok();
             let mut samples = samples.unwrap_or_else(|error| {
@@ -36,9 +36,9 @@ impl Sampler<'_> {
             });
             samples.sort_unstable_by_key(|sample| sample.id);
             let now = Instant::now();
-            for (entry, serial) in &due {
-                let found = samples.binary_search_by_key(&entry.thread.id, |sample| sample.id);
-                let is_complete = is_answered && self.backend.would_show(entry.thread);
+            for (entry, serial, thread) in &due {
+                let found = samples.binary_search_by_key(&thread.id, |sample| sample.id);
+                let is_complete = is_answered && self.backend.would_show(*thread);
                 self.charge(
                     entry,
                     *serial,
@@ -50,13 +50,14 @@ impl Sampler<'_> {
         }
     }
 
-    fn long_runners(&self, now: Instant) -> Vec<(Arc<SessionEntry>, Serial)> {
+    fn long_runners(&self, now: Instant) -> Vec<(Arc<SessionEntry>, Serial, ServerThread)> {
         let long = self.registry.busy().into_iter().filter_map(|entry| {
             let status = entry.status.lock();
             let serial =
                 (now - status.lifecycle.started()? >= PERIOD).then(|| status.lifecycle.serial())?;
             drop(status);
-            Some((entry, serial))
+            let thread = entry.thread_on(self.backend)?;
+            Some((entry, serial, thread))
         });
         long.collect()
     }

@@ -5,14 +5,17 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use tokio::task::JoinSet;
 
+use super::attachment::Attachment;
 use super::canceller::Canceller;
 use super::demoter::Demoter;
 use super::explain::Explanation;
 use super::idle_monitor::IdleMonitor;
 use super::journal::Journal;
 use super::lanes::LaneKeeper;
+use super::link::KillTarget;
 use super::liveness::Liveness;
 use super::lock_monitor::LockMonitor;
 use super::pacer::pace;
@@ -20,19 +23,20 @@ use super::parser::QueryParser;
 use super::protection::Protection;
 use super::queues::Queues;
 use super::refusal::Refusal;
-use super::registry::Registry;
+use super::registry::{Registry, SessionEntry};
 use super::sampler::Sampler;
 use super::session_caps::SessionCaps;
 use super::session_facts::{IdleSession, Observer};
 use super::session_view::SessionView;
+use super::shedder::Shedder;
 use super::statement::Source;
 use super::view::LiveQuery;
 use super::wait_graph::WaitGraph;
 use super::watchdog::Watchdog;
-use crate::backend::{Backend, Replicas};
 use crate::config::Limits;
 use crate::groups::{GroupStatus, GroupTotals};
 use crate::policy::Policy;
+use crate::pool::{Pools, ServerPool};
 use crate::sql::Dialect;
 use crate::telemetry::Telemetry;
 use crate::workload::{Client, Patterns};
@@ -48,6 +52,7 @@ pub struct Admission {
     pub(super) canceller: Canceller,
     pub(super) protection: Protection,
     pub(super) liveness: Liveness,
+    pools: Arc<Pools>,
     session_caps: Arc<SessionCaps>,
     wait_graph: Arc<ArcSwapOption<WaitGraph>>,
 }
@@ -57,8 +62,15 @@ pub struct Load {
     pub queued: u32,
 }
 
+/// How many sessions have no server connection, and how many were last found unable to give theirs up.
+#[derive(Clone, Copy)]
+pub struct Mobility {
+    pub parked: usize,
+    pub pinned: usize,
+}
+
 impl Admission {
-    pub fn new(limits: &Limits, backend: Arc<Backend>, telemetry: Arc<Telemetry>) -> Arc<Self> {
+    pub fn new(limits: &Limits, pools: Arc<Pools>, telemetry: Arc<Telemetry>) -> Arc<Self> {
         let policy = Policy::default();
         let queues = Arc::new(Queues::new(Arc::clone(&policy.tree)));
         let journal = Arc::new(Journal::new(
@@ -69,7 +81,7 @@ impl Admission {
             policy: ArcSwap::from_pointee(policy),
             registry: Registry::default(),
             canceller: Canceller {
-                backend,
+                backend: Arc::clone(&pools.primary.backend),
                 queues: Arc::clone(&queues),
                 journal: Arc::clone(&journal),
             },
@@ -79,6 +91,7 @@ impl Admission {
             protection: Protection::new(Instant::now()),
             liveness: Liveness::new(limits.server_silence),
             wait_graph: Arc::default(),
+            pools,
         })
     }
 
@@ -97,18 +110,7 @@ impl Admission {
             journal: &self.journal,
             graph: &self.wait_graph,
         };
-        let sampler = Sampler {
-            registry,
-            queues,
-            backend,
-        };
         let lane_keeper = LaneKeeper::new(registry, queues, &self.canceller, &self.protection);
-        let lock_monitor = LockMonitor {
-            registry,
-            queues,
-            backend,
-            graph: &self.wait_graph,
-        };
         let demoter = Demoter {
             registry,
             backend: &self.canceller.backend,
@@ -116,19 +118,76 @@ impl Admission {
         };
         tokio::join!(
             demoter.run(),
-            lock_monitor.run(),
+            pace(&self.pools.replicas, &self.policy, queues),
+            self.pools.for_each_server(|pool| self.watch_server(pool)),
             queues.keep_time(),
             watchdog.run(registry, &self.policy),
             idle_monitor.run(&self.policy),
-            sampler.run(),
             lane_keeper.run(&self.policy),
             self.liveness.run(backend, registry),
         );
     }
 
-    /// Holds back the groups that have `pause_at_replica_lag`. Runs for ever.
-    pub async fn pace_by(self: Arc<Self>, replicas: Arc<Replicas>) {
-        pace(&replicas, &self.policy, &self.queues).await;
+    /// The drivers that each server has to itself.
+    async fn watch_server(&self, pool: Arc<ServerPool>) {
+        let (registry, queues, backend) = (&self.registry, &*self.queues, &*pool.backend);
+        // Rules and operators see the lock waits of the primary.
+        let unseen = ArcSwapOption::empty();
+        let graph = if pool.replica.is_some() {
+            &unseen
+        } else {
+            &*self.wait_graph
+        };
+        let shedder = Shedder {
+            registry,
+            canceller: &self.canceller,
+            pool: &pool,
+        };
+        let liveness = pool
+            .replica
+            .as_ref()
+            .map(|_| self.liveness.watch_replica(backend, registry));
+        tokio::join!(
+            Sampler {
+                registry,
+                queues,
+                backend
+            }
+            .run(),
+            LockMonitor {
+                registry,
+                queues,
+                backend,
+                graph
+            }
+            .run(),
+            shedder.run(),
+            OptionFuture::from(liveness),
+        );
+    }
+
+    pub fn mobility(&self) -> Mobility {
+        let count = |is_it: fn(&Attachment) -> bool| {
+            self.registry
+                .filter(|it| is_it(&it.attachment.lock()))
+                .len()
+        };
+        Mobility {
+            parked: count(|it| it.thread().is_none()),
+            pinned: count(|it| it.pin().is_some()),
+        }
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.queues.read(|scheduler| scheduler.has_waiters())
+    }
+
+    /// The session with this id, if that is not its thread's.
+    pub fn kill_target(&self, id: u64) -> Option<KillTarget> {
+        let is_own = |it: &SessionEntry| {
+            u64::from(it.id) == id && it.thread().is_none_or(|thread| thread.thread.id != it.id)
+        };
+        self.registry.filter(is_own).pop().map(KillTarget::new)
     }
 
     pub fn policy(&self) -> Arc<Policy> {
@@ -192,7 +251,9 @@ impl Admission {
     /// Asks the server, and makes do with the last reading if it is slow to answer.
     pub async fn read_wait_graph(&self) -> Option<Arc<WaitGraph>> {
         match tokio::time::timeout(READING_WAIT, self.canceller.backend.lock_waits()).await {
-            Ok(waits) => waits.ok().map(|waits| Arc::new(WaitGraph::new(waits))),
+            Ok(waits) => waits.ok().map(|waits| {
+                Arc::new(WaitGraph::new(waits).naming(&self.registry, &self.canceller.backend))
+            }),
             Err(_) => self.wait_graph(),
         }
     }
@@ -204,7 +265,10 @@ impl Admission {
 
     /// Those that hold others up and wait for nothing themselves, the worst first.
     pub fn root_blockers(&self, graph: Arc<WaitGraph>) -> Vec<SessionView> {
-        let entries = (self.registry).filter(|it| graph.blocking(it.thread.id).is_some());
+        let entries = (self.registry).filter(|it| {
+            it.thread_on(&self.canceller.backend)
+                .is_some_and(|it| graph.blocking(it.id).is_some())
+        });
         let mut sessions = SessionView::list(&entries, &self.observer(Some(graph)));
         sessions.retain(SessionView::is_root_blocker);
         sessions

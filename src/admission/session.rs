@@ -8,19 +8,21 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::attachment::SessionThread;
 use super::holdings::{Held, Holdings};
 use super::journal::About;
 use super::judge::Judge;
 use super::last_statement::blank_pattern;
 use super::lifecycle::{Arrival, Clearance};
+use super::link::SessionLink;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Turn;
 use super::refusal::Refusal;
-use super::registry::{SessionEntry, SessionStatus};
+use super::registry::{End, SessionEntry, SessionStatus};
 use super::service::Admission;
 use super::statement::ParsedStatement;
-use crate::backend::ServerThread;
 use crate::groups::{self, Claim, QueueRefusal, Ticket};
+use crate::net::{Fault, Party};
 use crate::sql::Priority;
 use crate::workload::Client;
 
@@ -37,6 +39,8 @@ pub struct SessionHandle {
     /// Spare most queries a look at the lifecycle.
     pub(super) may_hold_slot: bool,
     pub(super) may_lack_clearance: bool,
+    /// Of its query, as it arrived or left its queue.
+    pub(super) may_use_replicas: bool,
     is_in_command: bool,
 }
 
@@ -59,19 +63,23 @@ impl SessionHandle {
     /// Call it on the session's own task, which is what admission will wake.
     pub async fn register(
         admission: Arc<Admission>,
-        thread: ServerThread,
+        id: u32,
+        thread: SessionThread,
         client: Arc<Client>,
     ) -> Self {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         Self {
-            entry: admission.registry.add(thread, Arc::clone(&client), waker),
+            entry: admission
+                .registry
+                .add(id, thread, Arc::clone(&client), waker),
             admission,
             client,
-            judge: Judge::new(thread.id),
+            judge: Judge::new(id),
             query: None,
             published: Aftermath::default(),
             may_hold_slot: false,
             may_lack_clearance: false,
+            may_use_replicas: false,
             is_in_command: false,
         }
     }
@@ -85,6 +93,10 @@ impl SessionHandle {
         drop(status);
         self.release_held(Instant::now());
         self.publish(Aftermath::default());
+    }
+
+    pub fn link(&self) -> SessionLink {
+        SessionLink(Arc::clone(&self.entry))
     }
 
     pub fn set_database(&self, name: &str) {
@@ -121,7 +133,7 @@ impl SessionHandle {
             None => blank_pattern(self.admission.patterns(), ""),
         };
         let about = About {
-            session_id: self.entry.thread.id,
+            session_id: self.entry.id,
             client: &self.client,
             pattern: &pattern,
             route: last.as_ref().map(|it| &it.route),
@@ -175,6 +187,7 @@ impl SessionHandle {
             }
         };
         status.lifecycle.arrive(now, arrival);
+        self.may_use_replicas = query.replica_route().is_some();
         status.query = Some(query);
         if turn.is_some() {
             status.touched = request.holdings.touched();
@@ -273,7 +286,7 @@ impl SessionHandle {
         let refusal = Box::new(Refusal::Queue(why));
         if let Some(statement) = query.main_statement() {
             let about = About {
-                session_id: self.entry.thread.id,
+                session_id: self.entry.id,
                 client: &self.client,
                 pattern: &statement.pattern,
                 route: query.limits.route.as_ref(),
@@ -319,11 +332,7 @@ impl SessionHandle {
         if !self.may_lack_clearance {
             return Clearance::Clear;
         }
-        let status = self.entry.status.lock();
-        let clearance = match status.lifecycle.clearance() {
-            Clearance::Clear => status.demotion.clearance(),
-            not_clear => not_clear,
-        };
+        let clearance = self.entry.status.lock().clearance();
         self.may_lack_clearance = clearance != Clearance::Clear;
         clearance
     }
@@ -333,15 +342,23 @@ impl SessionHandle {
         self.admission.is_closing()
     }
 
-    /// Ends, with the limit, when the server has sent nothing to anybody for `limits.server_silence`.
-    pub fn server_silence(&self) -> impl Future<Output = Duration> + Unpin + use<> {
-        let admission = Arc::clone(&self.admission);
-        let before = admission.liveness.cut_offs();
+    /// Ends when the session must: its server has sent nothing to anybody for `limits.server_silence`,
+    /// or a client has killed it while it was parked.
+    pub fn cut_off(&self) -> impl Future<Output = Fault> + Unpin + use<> {
+        let (admission, entry) = (Arc::clone(&self.admission), Arc::clone(&self.entry));
+        let mut before = admission.liveness.cut_offs();
         poll_fn(move |_| {
-            if admission.liveness.cut_offs() == before {
-                return Poll::Pending;
-            }
-            Poll::Ready(admission.liveness.limit)
+            let is_news = std::mem::replace(&mut before, admission.liveness.cut_offs()) != before;
+            Poll::Ready(match entry.must_end() {
+                Some(End::Killed) => Party::Client.fault("was ended by a KILL"),
+                None if !(is_news && entry.is_on_primary.load(Relaxed)) => return Poll::Pending,
+                None | Some(End::ReplicaSilent) => {
+                    let limit = admission.liveness.limit;
+                    Party::Server.fault(format!(
+                        "answered nobody for {limit:?} (limits.server_silence)"
+                    ))
+                }
+            })
         })
     }
 }

@@ -33,20 +33,20 @@ impl<'a> Observer<'a> {
         Self { backend, graph }
     }
 
-    /// The reading, if the session's id means this session in it: a restarted server gives out
-    /// its ids again.
-    pub fn graph_of(&self, entry: &SessionEntry) -> Option<&WaitGraph> {
-        let graph = self.graph.as_deref();
-        graph.filter(|_| self.backend.would_show(entry.thread))
+    /// The reading and the id of the session's thread, if that id means this session in it: a
+    /// restarted server gives out its ids again.
+    pub fn graph_of(&self, entry: &SessionEntry) -> Option<(&WaitGraph, u32)> {
+        let (graph, thread) = (self.graph.as_deref()?, entry.thread_on(self.backend)?);
+        self.backend
+            .would_show(thread)
+            .then_some((graph, thread.id))
     }
 
     /// The wait of the query that the session is running.
     pub fn wait_of(&self, entry: &SessionEntry, status: &SessionStatus) -> Option<&LockWait> {
         let started = status.lifecycle.started()?;
-        let waits = &self.graph_of(entry)?.waits;
-        waits
-            .wait_of(entry.thread.id)
-            .filter(|it| it.since > started)
+        let (graph, id) = self.graph_of(entry)?;
+        graph.waits.wait_of(id).filter(|it| it.since > started)
     }
 
     pub fn figures(
@@ -55,11 +55,13 @@ impl<'a> Observer<'a> {
         status: &SessionStatus,
         now: Instant,
     ) -> SessionFigures {
-        let (id, since) = (entry.thread.id, status.lifecycle.since());
+        let since = status.lifecycle.since();
         // An earlier reading may show locks that the session has given back.
         let began = status.transaction_since.unwrap_or(since);
-        let graph = self.graph_of(entry).filter(|it| it.waits.asked_at > began);
-        let blocking = graph.and_then(|graph| {
+        let graph = self
+            .graph_of(entry)
+            .filter(|(it, _)| it.waits.asked_at > began);
+        let blocking = graph.and_then(|(graph, id)| {
             let since = graph.blocking(id)?.since.max(began);
             Some(graph.waits.read_at - since)
         });
@@ -67,7 +69,7 @@ impl<'a> Observer<'a> {
             idle: status.lifecycle.is_idle().then(|| now - since),
             transaction: status.transaction_since.map(|since| now - since),
             blocking,
-            blocked: graph.and_then(|graph| graph.blocked_count(id)),
+            blocked: graph.and_then(|(graph, id)| graph.blocked_count(id)),
         }
     }
 

@@ -12,11 +12,15 @@ use super::session_facts::Observer;
 use super::wait_graph::WaitGraph;
 use crate::backend::{LockWait, ThreadInfo};
 use crate::groups::Route;
+use crate::pool::{PRIMARY, Pin};
 use crate::workload::Pattern;
 
 pub struct SessionView {
     pub id: u32,
     pub is_proxied: bool,
+    /// The name of its server, and the id of its thread there. `None` while it is parked.
+    pub thread: Option<(Arc<str>, u32)>,
+    pub pin: Option<Pin>,
     pub user: String,
     pub address: String,
     /// This and `database` are empty if there is none.
@@ -61,8 +65,10 @@ impl SessionView {
     pub(super) fn list(entries: &[Arc<SessionEntry>], observer: &Observer) -> Vec<Self> {
         let mut sessions: Vec<_> = entries.iter().map(|it| Self::of(it, observer)).collect();
         if let Some(graph) = &observer.graph {
-            let shown = entries.iter().filter(|it| observer.graph_of(it).is_some());
-            let own: HashSet<_> = shown.map(|it| it.thread.id).collect();
+            let own: HashSet<_> = entries
+                .iter()
+                .filter_map(|it| Some(observer.graph_of(it)?.1))
+                .collect();
             let outside = graph
                 .waits
                 .threads
@@ -95,8 +101,17 @@ impl SessionView {
             Some((&statement.pattern, &routing.route))
         });
         let statement = present.or(status.last.as_ref().map(|it| (&it.pattern, &it.route)));
+        let (thread, pin) = {
+            let attachment = entry.attachment.lock();
+            let thread = attachment
+                .thread()
+                .map(|it| (Arc::clone(&it.pool.name), it.thread.id));
+            (thread, attachment.pin().cloned())
+        };
         let view = Self {
-            id: entry.thread.id,
+            id: entry.id,
+            thread,
+            pin,
             is_proxied: true,
             user: status.client.user.clone(),
             address: status.client.address.to_string(),
@@ -114,7 +129,7 @@ impl SessionView {
             is_root: false,
         };
         match observer.graph_of(entry) {
-            Some(graph) => view.with_waiters(graph),
+            Some((graph, id)) => view.with_waiters(graph, id),
             None => view,
         }
     }
@@ -123,6 +138,8 @@ impl SessionView {
         let view = Self {
             id: thread.id,
             is_proxied: false,
+            thread: Some((PRIMARY.into(), thread.id)),
+            pin: None,
             user: thread.user.clone(),
             address: thread.address.clone(),
             source: String::new(),
@@ -141,13 +158,13 @@ impl SessionView {
             blocking: None,
             is_root: false,
         };
-        view.with_waiters(graph)
+        view.with_waiters(graph, thread.id)
     }
 
-    fn with_waiters(self, graph: &WaitGraph) -> Self {
-        let blocking = graph.blocking(self.id);
+    fn with_waiters(self, graph: &WaitGraph, thread: u32) -> Self {
+        let blocking = graph.blocking(thread);
         Self {
-            blocked: graph.blocked_count(self.id),
+            blocked: graph.blocked_count(thread),
             blocking: blocking.map(|it| graph.waits.read_at - it.since),
             is_root: blocking.is_some_and(|it| it.is_root),
             ..self

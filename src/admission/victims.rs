@@ -41,12 +41,15 @@ impl Victims {
             }
         }
         let victim = |entry: Arc<SessionEntry>| {
-            let ordinal = *ordinals.get(&entry.thread.id.into())?;
+            let on_primary = entry.thread().filter(|it| it.pool.replica.is_none());
+            let ids = [Some(entry.id), on_primary.map(|it| it.thread.id)];
+            let ordinal = *ids.into_iter().find_map(|id| ordinals.get(&id?.into()))?;
             let status = entry.status.lock();
             let abandonment = Abandonment::of(&status)?;
             let waiter = status
                 .lifecycle
-                .is_queued()
+                .started()
+                .is_none()
                 .then(|| status.lifecycle.serial());
             drop(status);
             Some(Victim {

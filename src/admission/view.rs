@@ -11,6 +11,7 @@ use super::registry::SessionEntry;
 use super::session_facts::Observer;
 use crate::backend::{Activity, LockWait};
 use crate::groups::{Blocker, Route};
+use crate::pool::Detour;
 use crate::sql::{Dialect, Priority};
 use crate::workload::{Client, Pattern, Progress};
 
@@ -32,6 +33,11 @@ pub struct LiveQuery {
     pub activity: Option<Activity>,
     pub lock_wait: Option<LockWait>,
     pub waits_for: Option<Blocker>,
+    /// What it waits for once it has its slot.
+    pub awaits: Option<&'static str>,
+    /// The one that runs it.
+    pub server: Option<Arc<str>>,
+    pub detour: Option<Detour>,
     /// How long a holder has been idle.
     pub idle: Option<Duration>,
 }
@@ -42,7 +48,7 @@ impl LiveQuery {
         let status = entry.status.lock();
         let (now, lifecycle) = (Instant::now(), &status.lifecycle);
         let holder = Self {
-            connection_id: entry.thread.id,
+            connection_id: entry.id,
             client: Arc::clone(&status.client),
             state: lifecycle.state()?,
             route: status.held_route.clone(),
@@ -54,6 +60,9 @@ impl LiveQuery {
             activity: None,
             lock_wait: None,
             waits_for: None,
+            awaits: None,
+            server: None,
+            detour: None,
             idle: Some(now - lifecycle.since()),
         };
         if holder.state == LiveState::Holding {
@@ -76,6 +85,12 @@ impl LiveQuery {
             activity: status.meter.activity,
             waits_for: place
                 .and_then(|ticket| queues.read(|scheduler| scheduler.waits_for(ticket))),
+            awaits: query.awaits.filter(|_| lifecycle.is_connecting()),
+            server: lifecycle
+                .started()
+                .and(entry.thread())
+                .map(|it| Arc::clone(&it.pool.name)),
+            detour: query.detour.as_deref().cloned(),
             idle: None,
             ..holder
         })

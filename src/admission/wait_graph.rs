@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::backend::{LockWait, LockWaits};
+use super::registry::{Registry, SessionEntry};
+use crate::backend::{Backend, LockWait, LockWaits};
 
 /// Readings come at least this often for as long as they come at all.
 const RECENT: Duration = Duration::from_secs(4);
@@ -15,6 +16,8 @@ const LONGEST_CHAIN: usize = 32;
 pub struct WaitGraph {
     pub waits: Arc<LockWaits>,
     blockers: HashMap<u32, Blocking>,
+    /// By the ids of threads, those of their sessions where the two differ.
+    session_ids: HashMap<u32, u32>,
     /// Whether the server has named a blocker for each wait.
     is_complete: bool,
 }
@@ -64,7 +67,25 @@ impl WaitGraph {
             waits,
             blockers,
             is_complete,
+            session_ids: HashMap::new(),
         }
+    }
+
+    /// Finds out which sessions have the threads that block others.
+    pub(super) fn naming(mut self, registry: &Registry, backend: &Backend) -> Self {
+        if !self.blockers.is_empty() {
+            let ids = |entry: &SessionEntry| Some((entry.thread_on(backend)?.id, entry.id));
+            let blocks =
+                |(thread, id): (u32, u32)| thread != id && self.blockers.contains_key(&thread);
+            let entries = registry.filter(|it| ids(it).is_some_and(blocks));
+            self.session_ids = entries.iter().filter_map(|it| ids(it)).collect();
+        }
+        self
+    }
+
+    /// The id under which `list_session` shows a blocker.
+    pub fn session_id(&self, thread: u32) -> u32 {
+        self.session_ids.get(&thread).copied().unwrap_or(thread)
     }
 
     pub fn is_recent(&self) -> bool {

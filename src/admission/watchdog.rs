@@ -151,7 +151,7 @@ impl Watchdog {
             let routing = &mut query.routings[index];
             *routing.firings(policy.paused) = fired;
             let about = About {
-                session_id: entry.thread.id,
+                session_id: entry.id,
                 client: &client,
                 pattern: &statement.pattern,
                 route: Some(&route),

@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 
+use zeroize::Zeroizing;
+
 use super::connection::ServerConnection;
+use super::error::Error;
 use super::password;
+use super::secret::Secret;
 use crate::net::{Fault, Party};
-use crate::wire::{AuthStep, Login, Plugin};
+use crate::wire::{AuthStep, Login, Malformed, Plugin};
 
 /// Shows in the server's log for a login that ended before it had a name.
 const PLACEHOLDER_USER: &str = "wlm-proxy-probe";
@@ -131,6 +135,43 @@ impl<'a> Authentication<'a> {
         self.send(&sealed).await
     }
 
+    /// Takes a login of the proxy's own to its end. `first` names the user, with a proof for `plugin`.
+    pub async fn prove(
+        &mut self,
+        first: &[u8],
+        plugin: Plugin,
+        secret: Secret<'_>,
+    ) -> Result<(), Error> {
+        self.start(first, plugin).await?;
+        for _ in 0..2 * MAX_ROUNDS {
+            let packet = self.receive().await?;
+            match (self.step(&packet), secret) {
+                (AuthStep::Accepted, _) => return Ok(()),
+                (AuthStep::Denied, _) => return Err(Error::denial(&packet)),
+                (AuthStep::More(_), _) if self.is_servers_turn() => {}
+                // MySQL asks this of some accounts that do not exist, and only then denies them.
+                (
+                    AuthStep::Switch {
+                        plugin: Plugin::Sha256,
+                        ..
+                    }
+                    | AuthStep::More([4]),
+                    Secret::Password(password @ [_, ..]),
+                ) => {
+                    self.send_password(&Zeroizing::new([password, &[0]].concat()))
+                        .await?
+                }
+                (AuthStep::Switch { plugin, nonce }, _) => {
+                    let other = || Error::Login("the server asks for another login method".into());
+                    self.send(&secret.proof(plugin, nonce).ok_or_else(other)?)
+                        .await?;
+                }
+                (AuthStep::More(_), _) => break,
+            }
+        }
+        Err(Malformed("login step").into())
+    }
+
     /// Whether [`Self::withdraw`] would be a failed login of a real account, which can lock it, where
     /// a client that leaves is none. The native and SHA-2 logins take an empty proof as they take
     /// silence; the others may hand it on to PAM or a directory.
@@ -148,9 +189,7 @@ impl<'a> Authentication<'a> {
         self.awaited = Awaited::Nothing;
         let stream = &mut self.connection.stream;
         stream.hang_up().await;
-        while stream.fill().await.is_ok() {
-            stream.consume(stream.pending().len());
-        }
+        stream.await_close().await;
     }
 
     /// Ends a login that will not be finished, in a way that the server does not hold against the

@@ -11,13 +11,16 @@ use super::error::{Error, ErrorReply};
 use crate::config::Limits;
 use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::sql::{Dialect, Flavor};
-use crate::wire::frame::HEAD;
+use crate::wire::frame::{self, HEAD};
 use crate::wire::{
-    Capabilities, Command, Cursor, Greeting, Malformed, Reply, ReplyShape, ServerError, Step,
+    Capabilities, Command, Cursor, Ending, Greeting, Malformed, Reply, ReplyShape, ServerError,
+    StatementId, Status, Step,
 };
 
 /// Far more than the longest reply to any of the proxy's own commands.
 const MAX_REPLY: usize = 8 << 20;
+
+const RESULTS: ReplyShape = ReplyShape::Results { cursor: false };
 
 /// How every column definition begins.
 const CATALOG: &[u8] = b"\x03def";
@@ -26,7 +29,12 @@ const CATALOG: &[u8] = b"\x03def";
 #[derive(Default)]
 pub struct ResultSet {
     pub columns: Vec<String>,
+    /// The protocol's code for the type of each column.
+    pub types: Vec<u8>,
     pub rows: Vec<Vec<Option<String>>>,
+    pub status: Status,
+    /// What the reply to a prepare gives.
+    pub statement: Option<StatementId>,
 }
 
 /// NULL reads as the empty string.
@@ -97,6 +105,19 @@ impl ServerConnection {
         Ok(Dialled::Greeted(connection, greeting))
     }
 
+    /// Takes the connection away, and leaves one that is closed but tells the same of the server.
+    pub fn take(&mut self) -> Self {
+        let closed = Self {
+            stream: PacketStream::new(Stream::closed(), Party::Server, 0, None),
+            version: self.version.clone(),
+            nonce: Vec::new(),
+            dialer: Arc::clone(&self.dialer),
+            unanswered: None,
+            ..*self
+        };
+        std::mem::replace(self, closed)
+    }
+
     pub fn thread(&self) -> ServerThread {
         self.thread
     }
@@ -161,11 +182,59 @@ impl ServerConnection {
     async fn exchange(
         &mut self,
         payload: &[u8],
-        mut allowance: usize,
+        allowance: usize,
     ) -> Result<Result<ResultSet, ErrorReply>, Fault> {
-        self.stream.sequence = 0;
-        self.stream.send_packet(payload).await?;
-        let mut reply = Reply::new(ReplyShape::Results { cursor: false }, self.capabilities);
+        self.send_commands([payload]).await?;
+        self.read_reply(RESULTS, allowance, None).await
+    }
+
+    /// Sends commands of the proxy's own in one write. Their replies are then to be read in order.
+    pub async fn send_commands(
+        &mut self,
+        payloads: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<(), Fault> {
+        let mut bytes = Vec::new();
+        for payload in payloads {
+            frame::put(&mut bytes, payload.as_ref(), 0);
+        }
+        self.stream.send(&bytes).await
+    }
+
+    /// The reply to the next of [`Self::send_commands`].
+    pub async fn next_reply(&mut self) -> Result<Result<ResultSet, ErrorReply>, Fault> {
+        self.read_reply(RESULTS, MAX_REPLY, None).await
+    }
+
+    /// The same, and appends its frames to `frames`.
+    pub async fn record_reply(
+        &mut self,
+        frames: &mut Vec<u8>,
+    ) -> Result<Result<ResultSet, ErrorReply>, Fault> {
+        self.read_reply(RESULTS, MAX_REPLY, Some(frames)).await
+    }
+
+    /// The same, for a prepare.
+    pub async fn next_prepared(&mut self) -> Result<Result<StatementId, ErrorReply>, Fault> {
+        match self
+            .read_reply(ReplyShape::Prepared, MAX_REPLY, None)
+            .await?
+        {
+            Ok(ResultSet {
+                statement: Some(id),
+                ..
+            }) => Ok(Ok(id)),
+            Ok(_) => Err(Party::Server.fault(Malformed("reply to a prepare").to_string())),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    async fn read_reply(
+        &mut self,
+        shape: ReplyShape,
+        mut allowance: usize,
+        mut frames: Option<&mut Vec<u8>>,
+    ) -> Result<Result<ResultSet, ErrorReply>, Fault> {
+        let mut reply = Reply::new(shape, self.capabilities);
         let mut result = ResultSet::default();
         let mut packet = Vec::new();
         loop {
@@ -176,9 +245,19 @@ impl ServerConnection {
             let mut frame = head.to_bytes().to_vec();
             self.stream.read_into(&mut frame, head.length).await?;
             let (_, step) = reply.advance(&frame).map_err(Party::Server.blame())?;
+            frames
+                .iter_mut()
+                .for_each(|it| it.extend_from_slice(&frame));
             packet.extend_from_slice(&frame[HEAD..]);
             match step {
-                Step::Done { .. } => return Ok(ErrorReply::parse(&packet).map_or(Ok(result), Err)),
+                Step::Done { ending, .. } => {
+                    match ending {
+                        Ending::Ok(status) => result.status = status.unwrap_or_default(),
+                        Ending::Prepared { id, .. } => result.statement = Some(id),
+                        Ending::Error { .. } => {}
+                    }
+                    return Ok(ErrorReply::parse(&packet).map_or(Ok(result), Err));
+                }
                 Step::ClientFile => return Err(Party::Server.fault("asked the proxy for a file")),
                 _ if head.is_continued() => continue,
                 _ if reply.rows() > result.rows.len() as u64 => {
@@ -187,9 +266,10 @@ impl ServerConnection {
                         .push(parse_row(&packet).map_err(Party::Server.blame())?);
                 }
                 _ if packet.starts_with(CATALOG) => {
-                    result
-                        .columns
-                        .push(column_name(&packet).map_err(Party::Server.blame())?);
+                    let name = column_name(&packet).map_err(Party::Server.blame())?;
+                    result.columns.push(name);
+                    // Its flags, its decimals and two spare bytes follow the type.
+                    result.types.extend(packet.iter().nth_back(5));
                 }
                 _ => {}
             }

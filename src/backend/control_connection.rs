@@ -4,20 +4,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use mysql_common::auth::plugins::caching_sha2_password::scramble_sha256;
-use mysql_common::auth::plugins::mysql_native_password::scramble_native;
-
 use super::authentication::Authentication;
 use super::connection::{Dialled, ServerConnection, Unanswered};
 use super::dialer::Dialer;
-use super::error::{Error, ErrorReply};
+use super::error::Error;
 use super::facts::ServerFacts;
 use super::grants::{Evidence, Grants, MemoryView};
 use super::incarnation::Incarnation;
 use super::sample::{Sample, SampleReader};
+use super::secret::Secret;
 use crate::config::{CancelStatement, Limits};
 use crate::net::{Party, Stream};
-use crate::wire::{AuthStep, Capabilities, Login, Malformed, Plugin};
+use crate::wire::{Capabilities, Login, Plugin};
 
 pub(super) struct ControlConnection {
     pub connection: ServerConnection,
@@ -147,7 +145,7 @@ async fn try_log_in(
     let dialled = ServerConnection::open(dialer, stream, &limits, Some(unanswered.clone()));
     let (mut connection, greeting) = match dialled.await? {
         Dialled::Greeted(connection, greeting) => (connection, greeting),
-        Dialled::TurnedAway(packet) => return Err(denial(&packet)),
+        Dialled::TurnedAway(packet) => return Err(Error::denial(&packet)),
     };
     let mut login = Authentication::login(&mut connection, limits.login_packet);
     let mut offered = greeting.capabilities;
@@ -168,7 +166,7 @@ async fn try_log_in(
 
 async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> Result<(), Error> {
     let dialer = Arc::clone(&login.connection.dialer);
-    let password = dialer.url.password.expose().as_bytes();
+    let secret = Secret::Password(dialer.url.password.expose().as_bytes());
     let encrypt = dialer.wants_tls(offered, !dialer.is_socket());
     let mut flags = Capabilities::MULTI_RESULTS;
     if encrypt.map_err(Party::Proxy.blame())? {
@@ -178,47 +176,15 @@ async fn authenticate(login: &mut Authentication<'_>, offered: Capabilities) -> 
             .await
             .map_err(Error::Tls)?;
     }
-    let first = Login::native(flags, &dialer.url.user, &proof(login, password)?);
-    login.start(&first, Plugin::Native).await?;
-    loop {
-        let packet = login.receive().await?;
-        match login.step(&packet) {
-            AuthStep::Accepted => return Ok(()),
-            AuthStep::Denied => return Err(denial(&packet)),
-            // MySQL asks this of some accounts that do not exist, and only then denies them.
-            AuthStep::Switch {
-                plugin: Plugin::Sha256,
-                ..
-            } if !password.is_empty() => {
-                login.send_password(&[password, &[0]].concat()).await?;
-            }
-            AuthStep::Switch { .. } => login.send(&proof(login, password)?).await?,
-            AuthStep::More(_) if login.is_servers_turn() => {}
-            AuthStep::More([4]) => login.send_password(&[password, &[0]].concat()).await?,
-            AuthStep::More(_) => return Err(Malformed("login step").into()),
-        }
+    let proof = secret.proof(Plugin::Native, login.nonce());
+    let first = Login::native(flags, &dialer.url.user, &proof.unwrap_or_default());
+    match login.prove(&first, Plugin::Native, secret).await {
+        // To hide which accounts exist, the servers answer an unknown name with some plugin.
+        Err(Error::Login(_)) => Err(Error::Login(
+            "the control account does not exist for this host, or does not use \
+             caching_sha2_password, sha256_password or mysql_native_password"
+                .into(),
+        )),
+        outcome => outcome,
     }
-}
-
-/// An empty password has an empty proof.
-fn proof(login: &Authentication<'_>, password: &[u8]) -> Result<Vec<u8>, Error> {
-    let proof = match login.plugin() {
-        Plugin::Native => scramble_native(login.nonce(), password).map(Vec::from),
-        Plugin::CachingSha2 => {
-            let nonce = login.nonce().try_into().map_err(|_| Malformed("nonce"))?;
-            scramble_sha256(nonce, password).map(Vec::from)
-        }
-        Plugin::Sha256 => None,
-        _ => {
-            // To hide which accounts exist, the servers answer an unknown name with some plugin.
-            let causes = "the control account does not exist for this host, or does not use \
-                          caching_sha2_password, sha256_password or mysql_native_password";
-            return Err(Error::Login(causes.into()));
-        }
-    };
-    Ok(proof.unwrap_or_default())
-}
-
-fn denial(packet: &[u8]) -> Error {
-    ErrorReply::parse(packet).map_or(Malformed("error packet").into(), Error::Refused)
 }

@@ -30,6 +30,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// From the ERR packet with which the server has turned a login away.
+    pub fn denial(packet: &[u8]) -> Self {
+        ErrorReply::parse(packet).map_or(Malformed("error packet").into(), Self::Refused)
+    }
+
     /// After a failed cancel: whether the server may yet act on it. If so, the server connection
     /// must not be given another statement.
     pub fn may_still_land(&self) -> bool {

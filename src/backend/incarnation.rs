@@ -52,6 +52,11 @@ impl Incarnation {
         }
     }
 
+    /// Whether it was first seen, and by its age may have started, after this moment.
+    pub fn began_after(&self, moment: Instant) -> bool {
+        self.seen > moment && self.seen - moment + Self::SLACK / 2 >= self.uptime
+    }
+
     /// Whether a session that was opened at `opened`, and still seemed alive at `alive`, can be
     /// one of this incarnation's. A session soon notices that its server has gone, so it is the second
     /// test that tells the two sides of a quick restart apart.

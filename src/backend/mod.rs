@@ -6,7 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `error` | What can go wrong |
-//! | `password` | The RSA envelope of the SHA-2 logins |
+//! | `password`, `secret` | The RSA envelope of the SHA-2 logins, and the proofs of the others |
 //! | `x509`, `tls` | Reading and checking the server's certificate |
 //! | `dialer` | Opening and encrypting sockets, as the backend URL says |
 //! | `connection` | [`ServerConnection`], the only MySQL client, for sessions and control alike |
@@ -35,6 +35,7 @@ pub mod password;
 mod replicas;
 mod resource_groups;
 mod sample;
+mod secret;
 mod server;
 mod tables;
 mod tls;
@@ -51,4 +52,5 @@ pub use lock_waits::{Lock, LockWait, LockWaits, ThreadInfo, WaitsUnseen};
 pub use replicas::{LeftOut, Replica, ReplicaDialers, Replicas};
 pub use resource_groups::{GroupUnusable, Origin, ResourceGroups};
 pub use sample::{Activity, Sample};
+pub use secret::Secret;
 pub use server::{Backend, Health};

@@ -3,12 +3,18 @@
 use aws_lc_rs::rsa::{OAEP_SHA1_MGF1SHA1, OaepPublicEncryptingKey, PublicEncryptingKey};
 use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
+use zeroize::Zeroizing;
 
 /// `password` includes its closing NUL. Gives nothing if the key is bad or the password too long.
 pub fn encrypt(password: &[u8], nonce: &[u8], public_pem: &[u8]) -> Option<Vec<u8>> {
     let key = public_key(public_pem)?;
     let mut room = vec![0; key.ciphertext_size()];
-    let sealed = key.encrypt(&OAEP_SHA1_MGF1SHA1, &mask(password, nonce), &mut room, None);
+    let sealed = key.encrypt(
+        &OAEP_SHA1_MGF1SHA1,
+        &Zeroizing::new(mask(password, nonce)),
+        &mut room,
+        None,
+    );
     Some(sealed.ok()?.to_vec())
 }
 

@@ -8,7 +8,7 @@ use arc_swap::ArcSwapOption;
 use tokio::sync::Mutex;
 
 use super::cancel::cancel;
-use super::connection::{Dialled, ServerConnection, ServerThread};
+use super::connection::{Dialled, Row, ServerConnection, ServerThread};
 use super::control_pool::{ControlPool, PATIENCE, survives};
 use super::dialer::Dialer;
 use super::error::{Error, within};
@@ -20,6 +20,7 @@ use super::sample::{Activity, Sample};
 use super::tables::{BaseTables, TableName};
 use crate::config::Limits;
 use crate::net::{Fault, Party};
+use crate::sql::Dialect;
 
 /// Between checks of the control connections, which also keep them from idling out.
 const UPKEEP: Duration = Duration::from_secs(2);
@@ -98,6 +99,18 @@ impl Backend {
     /// The last that were read, or none if the server has never been reached.
     pub fn facts(&self) -> Option<Arc<ServerFacts>> {
         self.facts.load_full()
+    }
+
+    /// By the server's true release, where the control connection has found that.
+    pub fn dialect_of(&self, connection: &ServerConnection) -> Dialect {
+        let mut dialect = connection.dialect();
+        if let Some(facts) = self
+            .facts()
+            .filter(|it| connection.shows_version(&it.version))
+        {
+            dialect.set_release(&facts.release);
+        }
+        dialect
     }
 
     /// Since when the server has owed an answer or a greeting, and sent no control connection anything.
@@ -245,6 +258,33 @@ impl Backend {
         }
         let look_up = within(TABLE_LOOK_UP, self.look_up_tables(names, facts));
         look_up.await.ok()
+    }
+
+    /// Runs a short query over a control connection.
+    pub async fn ask(&self, sql: String) -> Result<Vec<Row>, Error> {
+        let mut place = self.pool.for_reading().await;
+        let mut control = place.take().ok_or(Error::Down)?;
+        // A task of its own, so that a caller that gives up costs no connection.
+        let asking = tokio::spawn(within(PATIENCE, async move {
+            let answer = control.connection.query(&sql).await?.map_err(Error::from);
+            *place = Some(control);
+            answer
+        }));
+        asking.await.unwrap_or(Err(Error::Down))
+    }
+
+    /// For a connection that the server has just closed: whether that was because it stopped, and
+    /// not a KILL or a timeout.
+    pub async fn has_stopped_under(&self, thread: ServerThread) -> bool {
+        // A server that shuts down does not close all its connections at once.
+        tokio::time::sleep(RETRY / 2).await;
+        if matches!(self.refresh().await, Health::Unreachable(_)) {
+            return true;
+        }
+        let incarnation = self.pool.last_incarnation.load();
+        incarnation
+            .as_ref()
+            .is_some_and(|it| it.began_after(thread.opened))
     }
 
     /// Logs in and out once, which makes the server forget the bad handshakes of this host.

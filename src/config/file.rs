@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -46,6 +46,11 @@ pub(super) struct File {
     /// From the flags or the environment, in place of `replicas`.
     #[serde(skip)]
     pub replica_words: Vec<String>,
+    pub share_connections: bool,
+    pub server_connections: Option<NonZeroUsize>,
+    /// Comes from the flags or the environment alone.
+    #[serde(skip)]
+    pub park_between_statements: bool,
     pub listen: Option<SocketAddr>,
     #[serde(deserialize_with = "units::networks")]
     pub trusted_proxies: Vec<IpNet>,

@@ -1,8 +1,10 @@
 //! The command line and the environment, laid over the file.
 
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
 
 use super::file::File;
 use super::{Error, LogFormat, Secret, Settings, units};
@@ -38,6 +40,18 @@ pub struct Flags {
         value_name = "NAME=URL"
     )]
     replica: Vec<String>,
+
+    /// Let idle and queued sessions give their server connections back; keeps learnt credentials in memory
+    #[arg(long, global = true, env = "WLM_SHARE_CONNECTIONS", value_parser = BoolishValueParser::new())]
+    share_connections: bool,
+
+    /// With shared connections, the most that sessions have to each server [default: by its max_connections]
+    #[arg(long, global = true, env = "WLM_SERVER_CONNECTIONS", value_name = "N")]
+    server_connections: Option<NonZeroUsize>,
+
+    /// For tests: share connections, and park each session after every command
+    #[arg(long, global = true, hide = true, env = "WLM_PARK_BETWEEN_STATEMENTS", value_parser = BoolishValueParser::new())]
+    park_between_statements: bool,
 
     /// Where clients connect [default: 127.0.0.1:3307]
     #[arg(long, global = true, env = "WLM_LISTEN", value_name = "ADDR")]
@@ -122,6 +136,9 @@ impl Flags {
                 .map(Secret),
             backend_password_file: flags.backend_password_file.or(file.backend_password_file),
             replica_words: flags.replica,
+            share_connections: flags.share_connections || file.share_connections,
+            server_connections: flags.server_connections.or(file.server_connections),
+            park_between_statements: flags.park_between_statements,
             listen: flags.listen.or(file.listen),
             data_dir: flags.data_dir.or(file.data_dir),
             groups: flags.groups.or(file.groups),

@@ -20,7 +20,7 @@ pub use backend::{BackendUrl, CancelStatement, Endpoint, Secret, SslMode};
 pub use file::{ClientTls, LogFormat};
 pub use flags::Flags;
 pub use limits::Limits;
-pub use settings::Settings;
+pub use settings::{Settings, Sharing};
 
 /// Why there are no settings. No message quotes the backend URL, which holds a password.
 #[derive(Debug, thiserror::Error)]

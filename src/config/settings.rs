@@ -20,6 +20,8 @@ pub struct Settings {
     pub backend_memory: Option<u64>,
     /// By name, with what each takes from `backend` filled in.
     pub replicas: BTreeMap<String, BackendUrl>,
+    /// `None` if each session keeps its server connection.
+    pub sharing: Option<Sharing>,
     pub listen: SocketAddr,
     /// Load balancers, whose connections must begin with a PROXY header.
     pub trusted_proxies: Vec<IpNet>,
@@ -41,6 +43,13 @@ pub struct Settings {
     /// A user's name to the groups that it is in.
     pub user_groups: BTreeMap<String, Vec<String>>,
     pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sharing {
+    /// `None` follows the server's own limit.
+    pub server_connections: Option<usize>,
+    pub parks_between_statements: bool,
 }
 
 impl Settings {
@@ -92,6 +101,11 @@ impl Settings {
             limits.cancel_wait,
             limits.server_silence
         );
+        // Parked sessions need it.
+        if self.sharing.is_none() && running.sharing.is_some() {
+            self.sharing = running.sharing;
+            differing.push("share_connections");
+        }
         if same_account {
             self.backend.password = password;
         }
@@ -126,8 +140,20 @@ impl Settings {
         // An empty name would make an admin of the anonymous account.
         let admins = file.admins.iter().map(|user| user.trim().to_owned());
         let backend = file.backend()?;
+        let replicas = replicas::resolve(&file.replica_words, file.replicas.as_ref(), &backend)?;
+        let is_shared =
+            file.share_connections || file.park_between_statements || !replicas.is_empty();
+        if file.server_connections.is_some() && !is_shared {
+            let problem =
+                "it takes --share-connections; without that, limits.connections bounds them";
+            return Err(Error::invalid("server_connections", problem));
+        }
         Ok(Self {
-            replicas: replicas::resolve(&file.replica_words, file.replicas.as_ref(), &backend)?,
+            replicas,
+            sharing: is_shared.then(|| Sharing {
+                server_connections: file.server_connections.map(usize::from),
+                parks_between_statements: file.park_between_statements,
+            }),
             backend,
             data_dir: file.data_dir()?,
             console: file.console_path()?,

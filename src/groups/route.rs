@@ -61,6 +61,10 @@ impl Route {
             .map(|(time, group)| (*time, group))
     }
 
+    pub(super) fn max_queued_time(&self) -> Option<Duration> {
+        self.0.group.max_queued_time
+    }
+
     /// The lowest concurrency limit on the path, an adaptive one at its floor. Of several routes,
     /// the one with the lowest is the most tightly limited.
     pub fn tightness(&self) -> u32 {

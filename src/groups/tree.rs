@@ -228,6 +228,12 @@ impl Tree {
         self.all().any(|group| group.max_execution_time.is_some())
     }
 
+    /// How long a statement may wait in this group, or without one.
+    pub fn queue_time(&self, route: Option<&Route>) -> Duration {
+        let declared = route.and_then(Route::max_queued_time);
+        declared.unwrap_or(self.context.queue_time.min(crate::notation::LONGEST))
+    }
+
     /// Whether a leaf hands over its long statements, or a limit is adaptive.
     pub fn has_protection(&self) -> bool {
         self.has_protection

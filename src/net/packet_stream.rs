@@ -40,6 +40,10 @@ impl PacketStream {
         self.buffer.bytes()
     }
 
+    pub fn pending_mut(&mut self) -> &mut [u8] {
+        self.buffer.bytes_mut()
+    }
+
     pub fn consume(&mut self, count: usize) {
         self.buffer.consume(count);
     }
@@ -180,6 +184,22 @@ impl PacketStream {
     /// Tells the peer that nothing more will come, and goes on listening.
     pub async fn hang_up(&mut self) {
         let _ = self.stream.shutdown().await;
+    }
+
+    /// Waits for the peer to close, and drops what it says.
+    pub async fn await_close(&mut self) {
+        while self.fill().await.is_ok() {
+            self.consume(self.pending().len());
+        }
+    }
+
+    /// For a stream that comes from another thread.
+    pub fn adopt(&mut self) -> Result<(), Fault> {
+        self.stream.adopt().map_err(self.party.blame())
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.pending().is_empty() && self.stream.is_silent()
     }
 
     pub fn close(&mut self) {

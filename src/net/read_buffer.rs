@@ -39,6 +39,10 @@ impl ReadBuffer {
         &self.buffer[self.start..]
     }
 
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.start..]
+    }
+
     pub fn consume(&mut self, count: usize) {
         self.start += count;
         if self.start == self.buffer.len() {

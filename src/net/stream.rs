@@ -1,9 +1,11 @@
 //! TCP, a Unix socket, or TLS over either. An enum, so that plain TCP costs no indirect call.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Empty, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
@@ -19,6 +21,29 @@ pub enum Stream {
 impl Stream {
     pub fn closed() -> Self {
         Self::Closed(tokio::io::empty())
+    }
+
+    /// Has this thread's runtime watch the socket, in place of the one that opened it.
+    pub fn adopt(&mut self) -> io::Result<()> {
+        *self = match std::mem::replace(self, Self::closed()) {
+            Self::Tcp(socket) => Self::Tcp(TcpStream::from_std(socket.into_std()?)?),
+            Self::Unix(socket) => Self::Unix(UnixStream::from_std(socket.into_std()?)?),
+            Self::Tls(mut tls) => tls.get_mut().0.adopt().map(|()| Self::Tls(tls))?,
+            closed @ Self::Closed(_) => closed,
+        };
+        Ok(())
+    }
+
+    /// Whether the peer has neither spoken nor closed. It asks the kernel, not the runtime.
+    pub fn is_silent(&self) -> bool {
+        let socket = match self {
+            Self::Tcp(socket) => SockRef::from(socket),
+            Self::Unix(socket) => SockRef::from(socket),
+            Self::Tls(tls) => return tls.get_ref().0.is_silent(),
+            Self::Closed(_) => return false,
+        };
+        let peeked = socket.peek(&mut [MaybeUninit::uninit()]);
+        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     pub fn tls(stream: impl Into<TlsStream<Self>>) -> Self {

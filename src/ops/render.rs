@@ -101,6 +101,7 @@ mod tests {
         let result = ResultSet {
             columns: vec!["id".into(), "sql".into()],
             rows: vec![vec![None, Some("a\\\t\x1b".into())]],
+            ..ResultSet::default()
         };
         assert_eq!(render(&result, Layout::Raw), "NULL\ta\\\t\x1b\n");
         assert_eq!(

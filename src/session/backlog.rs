@@ -7,7 +7,7 @@ use super::budget::Share;
 use crate::admission::{CancelReport, ReportPlace};
 use crate::wire::answer::Answer;
 use crate::wire::frame::{HEAD, Head};
-use crate::wire::{Capabilities, set_more_results};
+use crate::wire::{Capabilities, Status, change_status};
 
 pub struct Backlog {
     bytes: Vec<u8>,
@@ -79,7 +79,7 @@ impl Backlog {
         if is_cut {
             self.bytes.truncate(at);
         } else if report.is_some() {
-            set_more_results(&mut self.bytes[at + HEAD..]);
+            change_status(&mut self.bytes[at + HEAD..], |it| it | Status::MORE_RESULTS);
             sequence = sequence.wrapping_add(1);
         }
         let mut answer = Answer::new(sequence, capabilities);

@@ -2,24 +2,30 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tracing::Span;
 
 use super::budget::Share;
 use super::connections::Connections;
-use super::idle_close::close_idle;
+use super::dispatch::dispatch;
+use super::idle_close::{close_idle, time_out};
 use super::login::{self, Applicant, LoggedIn};
-use super::processor::CommandProcessor;
+use super::processor::{CommandProcessor, has_init_connect};
 use super::relay::cancel_lost;
 use super::request::{Request, RequestReader, SizeLimits};
 use super::shared::Shared;
-use crate::admission::{Clearance, Refusal, SessionHandle};
+use super::sharing::Movable;
+use crate::admission::{Clearance, Refusal, SessionHandle, SessionThread};
 use crate::net::{Fault, Party};
+use crate::pool::{Counters, Lease, Order};
 use crate::telemetry::session_span;
 
 struct Session {
@@ -34,6 +40,9 @@ enum Wakening {
     Client(Result<(), Fault>),
     Server(Result<(), Fault>),
     Rule(Box<Refusal>),
+    Pool(Order),
+    /// A parked session's `wait_timeout`.
+    IdleLimit(Duration),
     Shutdown,
 }
 
@@ -83,18 +92,43 @@ impl Session {
     ) -> Result<Option<Box<Self>>, Fault> {
         let Some(LoggedIn {
             settings,
-            connections,
+            mut connections,
             state,
+            passport,
             place,
         }) = login::open(shared, socket, peer, applicant).await?
         else {
             return Ok(None);
         };
         let (admission, client) = (Arc::clone(&shared.admission), Arc::clone(&state.client));
-        let admission =
-            SessionHandle::register(admission, connections.server.thread(), client).await;
+        let thread = SessionThread {
+            pool: Arc::clone(&shared.pools.primary),
+            thread: connections.server.thread(),
+        };
+        let admission = SessionHandle::register(admission, applicant.id, thread, client).await;
+        let mut movable = None;
+        if let (Some(passport), Some(lease)) = (passport, &mut connections.lease) {
+            let counters = Counters::begin(&mut connections.server, has_init_connect(shared));
+            let counters = timeout(settings.limits.login_time, counters)
+                .await
+                .map_err(Party::Server.blame())??;
+            lease.hold(&passport).await;
+            movable = Some(Movable::new(
+                passport,
+                admission.link(),
+                counters,
+                &shared.pools,
+            ));
+        }
         Ok(Some(Box::new(Self {
-            processor: CommandProcessor::new(shared, settings, connections, state, admission),
+            processor: CommandProcessor::new(
+                shared,
+                settings,
+                connections,
+                state,
+                admission,
+                movable,
+            ),
             requests: RequestReader::default(),
             _place: place,
         })))
@@ -103,13 +137,10 @@ impl Session {
     /// When the server answers nobody there is no error packet: it would tell the client that its
     /// statement has failed, while a lost connection tells it the truth, that nobody knows.
     async fn run_until_cut_off(&mut self) -> Result<(), Fault> {
-        let mut silence = self.processor.admission.server_silence();
+        let mut cut_off = self.processor.admission.cut_off();
         let mut run = pin!(self.run());
-        poll_fn(|cx| match Pin::new(&mut silence).poll(cx) {
-            Poll::Ready(limit) => {
-                let cause = format!("answered nobody for {limit:?} (limits.server_silence)");
-                Poll::Ready(Err(Party::Server.fault(cause)))
-            }
+        poll_fn(|cx| match Pin::new(&mut cut_off).poll(cx) {
+            Poll::Ready(fault) => Poll::Ready(Err(fault)),
             Poll::Pending => run.as_mut().poll(cx),
         })
         .await
@@ -120,16 +151,32 @@ impl Session {
             if self.processor.admission.clearance() != Clearance::Clear {
                 Box::pin(self.outwait_cancel()).await?;
             }
-            if self.processor.process(&mut request).await?.is_break() {
+            if dispatch(&mut self.processor, &mut request)
+                .await?
+                .is_break()
+            {
                 break;
             }
         }
-        Box::pin(self.processor.connections.server.quit()).await;
+        Box::pin(self.processor.connections.quit_server()).await;
         Ok(())
     }
 
     /// `None` when the proxy is shutting down and the session has nothing open, or a rule has closed it.
     async fn next_request(&mut self) -> Result<Option<Request>, Fault> {
+        if self.processor.end_command() {
+            Box::pin(self.processor.obey(Order::Park)).await?;
+        }
+        loop {
+            match poll_fn(|cx| self.poll_wakening(cx)).await {
+                Wakening::Client(filled) => break filled?,
+                other => {
+                    if Box::pin(self.attend(other)).await?.is_break() {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
         let CommandProcessor {
             shared,
             settings,
@@ -138,39 +185,7 @@ impl Session {
             admission,
             ..
         } = &mut self.processor;
-        if std::mem::take(&mut state.database_is_new) {
-            admission.set_database(&state.database);
-        }
-        admission.end_command();
-        let Connections { client, server, .. } = &mut *connections;
-        let may_close = !state.has_work_open();
-        let woken_by = poll_fn(|cx| {
-            if may_close && admission.is_closing() {
-                return Poll::Ready(Wakening::Shutdown);
-            }
-            if !client.pending().is_empty() {
-                return Poll::Ready(Wakening::Client(Ok(())));
-            }
-            if let Poll::Ready(filled) = client.poll_fill(cx) {
-                return Poll::Ready(Wakening::Client(filled));
-            }
-            match admission.order_to_close() {
-                Some(reason) => Poll::Ready(Wakening::Rule(reason)),
-                None => server.stream.poll_fill(cx).map(Wakening::Server),
-            }
-        });
-        match woken_by.await {
-            Wakening::Shutdown => return Ok(None),
-            Wakening::Client(filled) => filled?,
-            Wakening::Server(filled) => {
-                return Err(Box::pin(connections.pass_last_words(filled)).await);
-            }
-            Wakening::Rule(reason) => {
-                let closing = close_idle(connections, state, admission, reason);
-                Box::pin(closing).await;
-                return Ok(None);
-            }
-        }
+        let client = &mut connections.client;
         if let Some(request) = self.requests.take_small(client) {
             return Ok(Some(request));
         }
@@ -182,6 +197,75 @@ impl Session {
             packet_at_login: state.server.as_ref().map(|facts| facts.max_allowed_packet),
         };
         Box::pin(limits.read(client)).await.map(Some)
+    }
+
+    #[inline]
+    fn poll_wakening(&mut self, cx: &mut Context) -> Poll<Wakening> {
+        let CommandProcessor {
+            connections,
+            state,
+            admission,
+            movable,
+            ..
+        } = &mut self.processor;
+        let Connections {
+            client,
+            server,
+            lease,
+        } = connections;
+        if admission.is_closing() && !state.has_work_open() {
+            return Poll::Ready(Wakening::Shutdown);
+        }
+        if !client.pending().is_empty() {
+            return Poll::Ready(Wakening::Client(Ok(())));
+        }
+        if let Poll::Ready(filled) = client.poll_fill(cx) {
+            return Poll::Ready(Wakening::Client(filled));
+        }
+        if let Some(reason) = admission.order_to_close() {
+            return Poll::Ready(Wakening::Rule(reason));
+        }
+        match (lease, movable) {
+            (None, Some(movable)) => movable
+                .poll_idle_limit(cx, state.last_exchange)
+                .map(Wakening::IdleLimit),
+            (lease, _) => match server.stream.poll_fill(cx) {
+                Poll::Ready(filled) => Poll::Ready(Wakening::Server(filled)),
+                Poll::Pending if let Some(order) = lease.as_ref().and_then(Lease::order) => {
+                    Poll::Ready(Wakening::Pool(order))
+                }
+                Poll::Pending => Poll::Pending,
+            },
+        }
+    }
+
+    /// For whatever wakes an idle session but its client. Breaks if that is the session's end.
+    async fn attend(&mut self, wakening: Wakening) -> Result<ControlFlow<()>, Fault> {
+        let processor = &mut self.processor;
+        match wakening {
+            Wakening::Client(filled) => return filled.map(Continue),
+            Wakening::Pool(order) => return processor.obey(order).await.map(Continue),
+            Wakening::Server(filled) => {
+                if let Some(mut mover) = processor.mover()
+                    && mover.survive().await
+                {
+                    return Ok(Continue(()));
+                }
+                return Err(processor.connections.pass_last_words(filled).await);
+            }
+            Wakening::Rule(reason) => {
+                close_idle(
+                    &mut processor.connections,
+                    &processor.state,
+                    &processor.admission,
+                    reason,
+                )
+                .await
+            }
+            Wakening::IdleLimit(limit) => time_out(&mut processor.connections, limit).await,
+            Wakening::Shutdown => {}
+        }
+        Ok(Break(()))
     }
 
     /// A cancel of ours must never hit the next command, so that one waits for it to land. Likewise

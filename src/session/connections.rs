@@ -2,14 +2,18 @@
 
 use opensrv_mysql::ErrorKind;
 
-use crate::backend::ServerConnection;
+use crate::backend::{ErrorReply, ServerConnection};
 use crate::net::{Fault, PacketStream, Party};
+use crate::pool::Lease;
 use crate::wire::answer::Answer;
 use crate::wire::{Capabilities, Malformed};
 
 pub struct Connections {
     pub client: PacketStream,
+    /// Closed while the session is parked.
     pub server: ServerConnection,
+    /// `None` while the session is parked.
+    pub lease: Option<Lease>,
 }
 
 impl Connections {
@@ -27,6 +31,22 @@ impl Connections {
         let mut answer = self.answer();
         answer.error(kind, message);
         self.client.send(answer.bytes()).await
+    }
+
+    /// Passes on the server's answer to a command that the proxy has sent in the client's stead.
+    pub async fn pass_error(&mut self, error: &ErrorReply) -> Result<(), Fault> {
+        let mut answer = self.answer();
+        answer.coded_error(error.code, error.state.as_bytes(), &error.message);
+        self.client.send(answer.bytes()).await
+    }
+
+    /// With sharing, the next session may be waiting for the server to have room.
+    pub async fn quit_server(&mut self) {
+        match self.lease.take() {
+            Some(lease) if lease.pool().sharing().is_some() => Lease::quit(&mut self.server).await,
+            Some(_) => self.server.quit().await,
+            None => {}
+        }
     }
 
     pub async fn refuse_malformed(&mut self, malformed: Malformed) -> Result<(), Fault> {

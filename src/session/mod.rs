@@ -5,11 +5,12 @@
 //! | `listener`, `acceptor`, `files` | Taking clients on, and giving each to a worker thread |
 //! | `login`, `certificate`, `password_key` | Logging in and changing user |
 //! | `command_loop` | The session itself: one command at a time |
-//! | `processor` | What each command needs |
+//! | `dispatch`, `processor`, `control` | What each command needs |
 //! | `request` | Reading a command whole |
 //! | `query` | A query from admission to the end of its reply |
 //! | `relay`, `backlog`, `upload` | Forwarding a command, and relaying its reply |
 //! | `prepared` | Binary prepared statements |
+//! | `sharing` | Parking and resuming, and the choice of a server |
 //! | `local` | What the proxy answers itself |
 //! | `idle_close` | Ending an idle session on a rule's order |
 //! | `state` | What the proxy follows of the session's state on the server |
@@ -22,6 +23,8 @@ mod budget;
 mod certificate;
 mod command_loop;
 mod connections;
+mod control;
+mod dispatch;
 mod files;
 mod idle_close;
 mod listener;
@@ -34,6 +37,7 @@ mod query;
 mod relay;
 mod request;
 mod shared;
+mod sharing;
 mod state;
 mod upload;
 

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeySize, OAEP_SHA1_MGF1SHA1, OaepPrivateDecryptingKey, PrivateDecryptingKey};
+use zeroize::Zeroizing;
 
 use crate::backend::password::mask;
 use crate::offload::step_aside;
@@ -40,13 +41,16 @@ impl PasswordKey {
         self.pair().await.map(|pair| pair.public_pem.as_str())
     }
 
-    pub async fn decrypt(&self, sealed: &[u8], nonce: &[u8]) -> Option<Vec<u8>> {
+    pub async fn decrypt(&self, sealed: &[u8], nonce: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         let key = &self.pair().await?.private;
-        let mut room = vec![0; key.min_output_size()];
-        Some(mask(
-            key.decrypt(&OAEP_SHA1_MGF1SHA1, sealed, &mut room, None)
-                .ok()?,
-            nonce,
-        ))
+        let mut room = Zeroizing::new(vec![0; key.min_output_size()]);
+        Some(
+            mask(
+                key.decrypt(&OAEP_SHA1_MGF1SHA1, sealed, &mut room, None)
+                    .ok()?,
+                nonce,
+            )
+            .into(),
+        )
     }
 }

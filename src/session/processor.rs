@@ -1,6 +1,5 @@
-//! Sees to one command: answers it, passes it on, or takes its statements to admission.
+//! What a session has for seeing to its commands, and how it takes a query's statements to admission.
 
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,22 +7,22 @@ use bytes::Bytes;
 use super::budget::{SMALL, Share};
 use super::connections::Connections;
 use super::local::{LocalReplies, sets_authorization, sets_priority};
-use super::login;
 use super::prepared::{Body, PreparedStatements};
-use super::query::{Outcome, QueryRunner};
-use super::relay::{Relay, forward};
+use super::query::{Loaded, QueryRunner};
 use super::request::Request;
 use super::shared::Shared;
+use super::sharing::{Movable, Mover};
 use super::state::SessionState;
-use crate::admission::{self, QueryContent, QueryParser, Refusal, SessionHandle};
+use crate::admission::{self, ParsedStatement, QueryContent, QueryParser, Refusal, SessionHandle};
 use crate::config::Settings;
-use crate::net::Fault;
-use crate::sql::{Effect, Flavor};
+use crate::net::{Fault, Party};
+use crate::pool::{Counters, Order, Recall};
+use crate::sql::{Effect, SessionUse};
 use crate::telemetry::Class;
 use crate::wire::answer::Encoding;
-use crate::wire::{Command, ControlCommand, Ending, ReplyShape, StatementId};
+use crate::wire::{Command, ControlCommand, ReplyShape, StatementId};
 
-const PLAIN: ReplyShape = ReplyShape::Results { cursor: false };
+pub const PLAIN: ReplyShape = ReplyShape::Results { cursor: false };
 
 pub struct CommandProcessor {
     pub shared: Arc<Shared>,
@@ -32,16 +31,12 @@ pub struct CommandProcessor {
     pub connections: Connections,
     pub state: SessionState,
     pub admission: SessionHandle,
+    /// With sharing.
+    pub movable: Option<Box<Movable>>,
     parser: QueryParser,
-    prepared: PreparedStatements,
+    pub prepared: PreparedStatements,
     /// Of the statement bytes, what the session keeps beside its request.
     held: Share,
-}
-
-/// A query whose statements admission has been given.
-struct Loaded {
-    shape: ReplyShape,
-    prepared: Option<StatementId>,
 }
 
 impl CommandProcessor {
@@ -51,6 +46,7 @@ impl CommandProcessor {
         connections: Connections,
         state: SessionState,
         admission: SessionHandle,
+        movable: Option<Box<Movable>>,
     ) -> Self {
         Self {
             shared: Arc::clone(shared),
@@ -58,60 +54,64 @@ impl CommandProcessor {
             connections,
             state,
             admission,
+            movable,
             parser: QueryParser::default(),
             prepared: PreparedStatements::default(),
             held: shared.resources.statement_bytes.empty_share(),
         }
     }
 
-    /// Breaks when the client quits.
-    pub async fn process(&mut self, request: &mut Request) -> Result<ControlFlow<()>, Fault> {
-        if self.state.database_in_doubt {
-            let server = &mut self.connections.server;
-            Box::pin(login::confirm_database(server, &mut self.state)).await?;
+    /// `None` without sharing.
+    pub fn mover(&mut self) -> Option<Mover<'_>> {
+        Some(Mover {
+            shared: &self.shared,
+            settings: &self.settings,
+            connections: &mut self.connections,
+            state: &mut self.state,
+            prepared: &mut self.prepared,
+            movable: self.movable.as_deref_mut()?,
+        })
+    }
+
+    pub async fn obey(&mut self, order: Order) -> Result<(), Fault> {
+        match self.mover() {
+            Some(mut mover) => mover.obey(order).await,
+            None => Ok(()),
         }
-        let command = Command::parse(request.payload(), self.connections.capabilities());
-        if let Some(refusal) = &request.refusal {
-            Box::pin(self.refuse_oversized(request, command.ok(), refusal)).await?;
-            return Ok(Continue(()));
+    }
+
+    /// Says whether the session is to park at once.
+    #[inline]
+    pub fn end_command(&mut self) -> bool {
+        if std::mem::take(&mut self.state.database_is_new) {
+            self.admission.set_database(&self.state.database);
         }
-        let loaded = match command {
-            Ok(Command::Query(sql)) => self.load_query(request, sql).await?,
-            Ok(Command::Execute { id, cursor }) => self.load_prepared(request, id, cursor).await?,
-            Ok(Command::Quit) => return Ok(Break(())),
-            Ok(Command::Control(command)) => Box::pin(self.control(command, request))
-                .await
-                .map(|()| None)?,
-            // Nothing is forwarded whose reply the proxy could not follow.
-            Ok(Command::Unknown(code)) => Box::pin(self.local().refuse_command(code))
-                .await
-                .map(|()| None)?,
-            Err(malformed) => Box::pin(self.connections.refuse_malformed(malformed))
-                .await
-                .map(|()| None)?,
+        self.admission.end_command();
+        let (lease, state) = (self.connections.lease.as_ref(), &self.state);
+        self.movable
+            .as_mut()
+            .is_some_and(|it| it.end_command(lease, state.in_transaction()))
+    }
+
+    pub fn runner(&mut self) -> (QueryRunner<'_>, &mut SessionHandle) {
+        let runner = QueryRunner {
+            shared: &self.shared,
+            settings: &self.settings,
+            connections: &mut self.connections,
+            state: &mut self.state,
+            parser: &mut self.parser,
+            prepared: &mut self.prepared,
+            movable: self.movable.as_deref_mut(),
         };
-        if let Some(Loaded { shape, prepared }) = loaded {
-            let runner = QueryRunner {
-                connections: &mut self.connections,
-                state: &mut self.state,
-                parser: &mut self.parser,
-                limits: &self.settings.limits,
-                statement_bytes: &self.shared.resources.statement_bytes,
-            };
-            match runner.run(&mut self.admission, request, shape).await? {
-                Outcome::Relayed => self.prepared.note_executed(prepared),
-                Outcome::Refused(refusal) => {
-                    Box::pin(self.refuse(request, prepared, &refusal)).await?
-                }
-            }
-        }
-        // This only gives back: whatever the command added was counted before it ran.
-        let _ = self.hold(0);
-        Ok(Continue(()))
+        (runner, &mut self.admission)
     }
 
     /// `None` if the proxy has answered it.
-    async fn load_query(&mut self, request: &Request, sql: &[u8]) -> Result<Option<Loaded>, Fault> {
+    pub async fn load_query(
+        &mut self,
+        request: &Request,
+        sql: &[u8],
+    ) -> Result<Option<Loaded>, Fault> {
         const LOADED: Option<Loaded> = Some(Loaded {
             shape: PLAIN,
             prepared: None,
@@ -143,6 +143,16 @@ impl CommandProcessor {
                     .await
                     .map(|()| None);
             }
+            QueryContent::Sql
+                if let Some(reply) =
+                    saved_warnings(self.movable.as_deref_mut(), statements, state) =>
+            {
+                self.admission.discard();
+                self.shared.telemetry.statement(Class::Control);
+                return Box::pin(async move { self.connections.client.send(&reply).await })
+                    .await
+                    .map(|()| None);
+            }
             QueryContent::Sql => match self.hold_statements() {
                 Ok(()) => return Ok(LOADED),
                 Err(refusal) => refusal,
@@ -156,7 +166,7 @@ impl CommandProcessor {
 
     /// An id that the proxy does not know is refused, never forwarded: what the server would run
     /// under it has met no rule.
-    async fn load_prepared(
+    pub async fn load_prepared(
         &mut self,
         request: &mut Request,
         id: StatementId,
@@ -171,6 +181,9 @@ impl CommandProcessor {
             return Box::pin(self.refuse_execute(request, id, &refusal))
                 .await
                 .map(|()| None);
+        }
+        if self.movable.is_some() {
+            statement.note_types(request, self.connections.capabilities());
         }
         match &mut statement.body {
             Body::Sql(sql) => {
@@ -197,8 +210,8 @@ impl CommandProcessor {
         Ok(None)
     }
 
-    /// For a query that admission has refused.
-    async fn refuse(
+    /// For a query that has not been sent. It is the session's end if the refusal says so.
+    pub async fn refuse(
         &mut self,
         request: &Request,
         prepared: Option<StatementId>,
@@ -207,127 +220,35 @@ impl CommandProcessor {
         if let Some(id) = prepared {
             self.undo_refused_execute(request, id).await?;
         }
-        self.local().refuse(refusal).await
-    }
-
-    /// These meet no rule and wait for no slot.
-    async fn control(
-        &mut self,
-        command: ControlCommand<'_>,
-        request: &Request,
-    ) -> Result<(), Fault> {
-        self.shared.telemetry.statement(Class::Control);
-        if request.payload() != Command::PING {
-            self.admission.begin_command();
+        if refusal.closes_session() {
+            self.connections.quit_server().await;
         }
-        match command {
-            ControlCommand::Prepare(sql) => self.prepare(request, sql).await?,
-            ControlCommand::LongData(id) | ControlCommand::Close(id) => {
-                let is_own = self.prepared.is_own(id);
-                if matches!(command, ControlCommand::Close(_)) {
-                    self.prepared.remove(id);
-                } else if let Some(statement) = self.prepared.get(id).filter(|_| !is_own) {
-                    statement.has_long_data = true;
-                }
-                if !is_own {
-                    forward(&mut self.connections, request).await?;
-                }
-            }
-            ControlCommand::ResetStatement(id) => {
-                let is_known = self
-                    .prepared
-                    .get(id)
-                    .map(|it| it.forget_long_data())
-                    .is_some();
-                match (self.prepared.is_own(id), is_known) {
-                    (false, _) => _ = self.pass(request, PLAIN).await?,
-                    (true, true) => self.local().send_ok().await?,
-                    (true, false) => self.local().refuse_unknown(id).await?,
-                }
-            }
-            ControlCommand::ChangeUser => {
-                if login::change_user(
-                    &self.shared,
-                    &mut self.connections,
-                    &mut self.state,
-                    request.payload(),
-                )
-                .await?
-                {
-                    self.start_afresh();
-                }
-            }
-            ControlCommand::UseDatabase(name) => {
-                if !self.pass(request, PLAIN).await?.is_error() {
-                    let name = self
-                        .state
-                        .dialect
-                        .database_name(&String::from_utf8_lossy(name));
-                    self.state.follow(&Effect::Use(name));
-                }
-            }
-            ControlCommand::ResetConnection => {
-                if let Ending::Ok(status) = self.pass(request, PLAIN).await? {
-                    self.state.reset(self.shared.backend.facts());
-                    self.state.restore_charset();
-                    self.state.see(status);
-                    self.start_afresh();
-                }
-            }
-            ControlCommand::Other(shape) => _ = self.pass(request, shape).await?,
+        self.local().refuse(refusal).await?;
+        match refusal.closes_session() {
+            true => Err(Party::Proxy.fault(refusal.to_string())),
+            false => Ok(()),
         }
-        Ok(())
-    }
-
-    /// Forwards a command and relays its reply.
-    async fn pass(&mut self, request: &Request, shape: ReplyShape) -> Result<Ending, Fault> {
-        let budget = &self.shared.resources.statement_bytes;
-        let ending = Relay::new(&mut self.connections, &self.settings.limits, budget, shape)
-            .pass(request)
-            .await?;
-        if !ending.is_error() {
-            self.state.conclude(ending);
-        }
-        Ok(ending)
     }
 
     /// The server has dropped the session's statements, variables, transaction and locks.
-    fn start_afresh(&mut self) {
+    pub async fn start_afresh(&mut self) -> Result<(), Fault> {
         self.prepared = PreparedStatements::default();
         self.parser = QueryParser::default();
         self.admission.reset(&self.state.client);
-    }
-
-    async fn prepare(&mut self, request: &Request, sql: &[u8]) -> Result<(), Fault> {
-        self.prepared.last = None;
-        let (body, weight) = match self.parse_prepared(request.keep(sql)).await {
-            Ok(parsed) => parsed,
-            Err(refusal) => return self.local().refuse_unjudged(&refusal).await,
-        };
-        let (id, parameters) = if let Body::Sql(_) = body {
-            let Ending::Prepared { id, parameters } =
-                self.pass(request, ReplyShape::Prepared).await?
-            else {
-                return Ok(());
-            };
-            (id, parameters)
-        } else {
-            let id = match self.prepared.free_own_id() {
-                Ok(id) => id,
-                Err(refusal) => return self.local().refuse_unjudged(&refusal).await,
-            };
-            if !self.local().answer_prepare(id, &body).await? {
-                return Ok(());
-            }
-            (id, 0)
-        };
-        self.prepared.insert(id, body, parameters, weight);
-        self.prepared.last = (self.state.dialect.flavor() == Flavor::MariaDb).then_some(id);
+        if let (Some(movable), Some(lease)) = (&mut self.movable, &mut self.connections.lease) {
+            let mut counters =
+                Counters::begin(&mut self.connections.server, has_init_connect(&self.shared))
+                    .await?;
+            // On a replica it has dropped its being read-only too, and MariaDB keeps the role.
+            (counters.may_be_writable, counters.is_used) = (true, true);
+            movable.start_afresh(counters);
+            lease.hold(&movable.passport).await;
+        }
         Ok(())
     }
 
     /// Also gives the bytes that it takes to keep.
-    async fn parse_prepared(&mut self, sql: Bytes) -> Result<(Body, usize), Refusal> {
+    pub async fn parse_prepared(&mut self, sql: Bytes) -> Result<(Body, usize), Refusal> {
         let turn = self.shared.resources.parse_turns.take_for(&sql).await;
         let (patterns, state) = (self.shared.admission.patterns(), &self.state);
         let parsed = self
@@ -350,7 +271,7 @@ impl CommandProcessor {
         Ok((body, weight))
     }
 
-    async fn refuse_oversized(
+    pub async fn refuse_oversized(
         &mut self,
         request: &Request,
         command: Option<Command<'_>>,
@@ -394,8 +315,10 @@ impl CommandProcessor {
             return Ok(());
         };
         statement.keep_types(request, self.connections.capabilities());
-        if statement.forget_long_data() {
-            let reset = Command::reset_statement(self.prepared.resolve(id));
+        if statement.forget_long_data()
+            && let Some(server_id) = statement.server_id
+        {
+            let reset = Command::reset_statement(server_id);
             let _ = self.connections.server.command(&reset).await?;
         }
         Ok(())
@@ -414,7 +337,7 @@ impl CommandProcessor {
     }
 
     /// Counts what the session keeps of its prepared statements, and `in_hand` bytes more.
-    fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
+    pub fn hold(&mut self, in_hand: usize) -> Result<(), Refusal> {
         let weight = self.parser.weight() + self.prepared.weight() + in_hand;
         let limit = self.settings.limits.statement_bytes;
         if self.held.hold(weight, limit) {
@@ -423,7 +346,7 @@ impl CommandProcessor {
         Err(Refusal::OutOfStatementBytes { limit })
     }
 
-    fn local(&mut self) -> LocalReplies<'_> {
+    pub fn local(&mut self) -> LocalReplies<'_> {
         self.admission.begin_command();
         LocalReplies {
             shared: &self.shared,
@@ -431,4 +354,23 @@ impl CommandProcessor {
             state: &mut self.state,
         }
     }
+}
+
+pub fn has_init_connect(shared: &Shared) -> bool {
+    shared.backend.facts().is_none_or(|it| it.has_init_connect)
+}
+
+/// The reply to a `SHOW WARNINGS` whose warnings the proxy has kept.
+fn saved_warnings(
+    movable: Option<&mut Movable>,
+    statements: &[ParsedStatement],
+    state: &SessionState,
+) -> Option<Vec<u8>> {
+    let (Some(movable), [only]) = (movable, statements) else {
+        return None;
+    };
+    let lists = only.shape().session.contains(SessionUse::LISTS_WARNINGS);
+    let reply = lists.then(|| movable.leftovers.saved_warnings(state.status))??;
+    movable.leftovers.row_count = Recall::Saved(-1);
+    Some(reply)
 }

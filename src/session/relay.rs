@@ -3,6 +3,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -16,8 +17,9 @@ use super::upload::forward_file;
 use crate::admission::{CancelReport, Directive, Mark, Permit, Refusal, Safety, Stopped};
 use crate::config::Limits;
 use crate::net::{Fault, Party};
+use crate::pool::ServerPool;
 use crate::wire::frame::{self, HEAD, Head};
-use crate::wire::{Command, Ending, Finished, Reply, ReplyShape, Status, Step};
+use crate::wire::{Command, Ending, Finished, Reply, ReplyShape, StatementId, Status, Step};
 
 /// How much of an abandoned read's result is thrown away before the connection is closed instead.
 /// A server that is sending notices that at its next write.
@@ -31,6 +33,8 @@ pub struct Relay<'a> {
     statement_bytes: &'a Budget,
     shape: ReplyShape,
     reply: Reply,
+    /// The client is shown no lower id for a statement that it prepares.
+    pub least_statement_id: StatementId,
     /// The bytes of the reply that are no longer in the server's read buffer.
     passed: usize,
     /// Where each statement of a packet ended, but for the last that started.
@@ -109,12 +113,17 @@ impl<'a> Relay<'a> {
             limits,
             statement_bytes,
             shape,
+            least_statement_id: StatementId(0),
             passed: 0,
             marks: Vec::new(),
             statuses: Vec::new(),
             directive: None,
             backlog: None,
         }
+    }
+
+    pub fn pool(&self) -> Option<&Arc<ServerPool>> {
+        self.connections.lease.as_ref().map(|it| it.pool())
     }
 
     /// The whole exchange, for a command that needs no admission.
@@ -279,6 +288,9 @@ impl<'a> Relay<'a> {
         loop {
             let pending = &self.connections.server.stream.pending()[length..];
             let (used, step) = self.reply.advance(pending).map_err(Party::Server.blame())?;
+            if self.shape == ReplyShape::Prepared && self.passed + length == 0 {
+                self.raise_statement_id(used);
+            }
             let start = length;
             length += used;
             let step = match step {
@@ -296,6 +308,19 @@ impl<'a> Relay<'a> {
                 permit.progress(self.reply.rows(), (self.passed + length) as u64);
             }
             return Ok((length, step));
+        }
+    }
+
+    /// `length` bytes from the reply's start are about to be passed on.
+    fn raise_statement_id(&mut self, length: usize) {
+        let reply = &mut self.connections.server.stream.pending_mut()[..length];
+        if let Some([0x00, id @ ..]) = reply
+            .get_mut(HEAD..)
+            .and_then(|it| it.first_chunk_mut::<5>())
+        {
+            *id = u32::from_le_bytes(*id)
+                .max(self.least_statement_id.0)
+                .to_le_bytes();
         }
     }
 

@@ -1,11 +1,14 @@
 //! Reads a client's next command whole, within the limits on its size.
 
+use std::ops::Range;
+
 use bytes::{Bytes, BytesMut};
 
 use super::budget::{PooledBuffer, SMALL, Share};
 use super::shared::Shared;
 use crate::admission::Refusal;
 use crate::net::{Fault, PacketStream};
+use crate::wire::StatementId;
 use crate::wire::frame::{self, HEAD, Head};
 
 /// A request up to this size reuses the session's own buffer.
@@ -13,6 +16,7 @@ const REUSED: usize = 1024;
 /// The highest `max_allowed_packet` that a server takes.
 const LARGEST: usize = 1 << 30;
 
+#[derive(Clone)]
 pub struct Request {
     /// The first frame's head, then the payload of all frames.
     bytes: Bytes,
@@ -91,6 +95,24 @@ impl Request {
             bytes: Bytes::from_owner(Amended(bytes, self.bytes.clone())),
             refusal: None,
         })
+    }
+
+    /// With `part` of its payload replaced.
+    pub fn replacing(&self, part: Range<usize>, with: &[u8]) -> Option<Self> {
+        let (before, after) = (
+            self.payload().get(..part.start)?,
+            self.payload().get(part.end..)?,
+        );
+        let parts = [before, with, after];
+        let length = parts.iter().map(|it| it.len()).sum();
+        self.amended(length, |out| {
+            parts.iter().for_each(|it| out.extend_from_slice(it))
+        })
+    }
+
+    /// For a command that names a prepared statement.
+    pub fn naming(&self, id: StatementId) -> Option<Self> {
+        self.replacing(1..5, &id.0.to_le_bytes())
     }
 
     /// The sequence id of its first frame.

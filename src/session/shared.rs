@@ -9,8 +9,9 @@ use super::certificate::Certificate;
 use super::files::FileLimit;
 use super::password_key::PasswordKey;
 use crate::admission::Admission;
-use crate::backend::{Backend, Replicas};
+use crate::backend::Backend;
 use crate::config::Settings;
+use crate::pool::Pools;
 use crate::telemetry::Telemetry;
 use crate::wlm::Wlm;
 
@@ -23,7 +24,7 @@ pub struct Reloadable {
 pub struct Shared {
     pub current: Arc<ArcSwap<Reloadable>>,
     pub backend: Arc<Backend>,
-    pub replicas: Arc<Replicas>,
+    pub pools: Arc<Pools>,
     pub admission: Arc<Admission>,
     pub wlm: Arc<Wlm>,
     pub telemetry: Arc<Telemetry>,

@@ -83,6 +83,19 @@ impl Dialect {
         self.flavor
     }
 
+    pub fn has_roles(self) -> bool {
+        self.flavor == Flavor::MariaDb || self.version >= 80000
+    }
+
+    /// The name of a `transaction_…` variable, which MariaDB spells `tx_…`.
+    pub fn variable_name(self, name: &str) -> &str {
+        match (self.flavor, name) {
+            (Flavor::MariaDb, "transaction_isolation") if self.version < 110100 => "tx_isolation",
+            (Flavor::MariaDb, "transaction_read_only") if self.version < 110100 => "tx_read_only",
+            _ => name,
+        }
+    }
+
     /// How the server spells the database that a client names so. A NUL ends the name.
     pub fn database_name(self, name: &str) -> String {
         let name = name.split('\0').next().unwrap_or_default();

@@ -22,6 +22,7 @@ mod redaction;
 mod scan;
 mod shape;
 mod statement;
+mod substitution;
 mod tags;
 mod template;
 #[cfg(test)]
@@ -37,7 +38,8 @@ pub use pattern::refolded;
 pub use priority::{BadPriority, Priority};
 pub use redaction::without_names;
 pub use scan::Batch;
-pub use shape::{Class, Kind, Locking, QueryType, Shape, TableName, is_valid_syntax};
+pub use shape::{Class, Kind, Locking, QueryType, SessionUse, Shape, TableName, is_valid_syntax};
 pub use statement::{Change, Effect, PatternHash, SessionChange, Statement, TableLock};
+pub use substitution::replace_calls;
 pub use tags::tags;
 pub use template::QueryTemplate;

@@ -33,6 +33,7 @@ pub enum Class {
 /// In the order of the variants.
 const CLASSES: [&str; 4] = ["control", "trivial", "work", "wlm"];
 const ENDINGS: [&str; 4] = ["client", "server", "proxy", "none"];
+const LOGIN_REFUSALS: [&str; 2] = ["denied", "too_many_connections"];
 
 #[derive(Default)]
 pub struct Telemetry {
@@ -40,6 +41,7 @@ pub struct Telemetry {
     executed: Histogram,
     sessions_opened: AtomicU64,
     sessions_closed: [AtomicU64; ENDINGS.len()],
+    logins_refused: [AtomicU64; LOGIN_REFUSALS.len()],
     groups: Mutex<BTreeMap<String, GroupCounts>>,
     events: Mutex<Ring>,
 }
@@ -61,6 +63,8 @@ pub struct Counts {
     pub sessions_opened: u64,
     /// By whose fault it was.
     pub sessions_closed: Vec<(&'static str, u64)>,
+    /// By reason.
+    pub logins_refused: Vec<(&'static str, u64)>,
     pub groups: BTreeMap<String, GroupCounts>,
 }
 
@@ -97,6 +101,19 @@ impl Telemetry {
         self.sessions_opened.fetch_add(1, Relaxed);
     }
 
+    /// The server has turned a login away, or there was no room on it. `shortage` is the cause of one
+    /// that failed for want of connections.
+    pub fn login_refused(&self, shortage: Option<String>) {
+        self.logins_refused[usize::from(shortage.is_some())].fetch_add(1, Relaxed);
+        if let Some(cause) = shortage {
+            self.event(Event::new(EventKind::Refused, cause));
+        }
+    }
+
+    pub fn logins_refused_for_connections(&self) -> u64 {
+        self.logins_refused[1].load(Relaxed)
+    }
+
     pub fn session_closed(&self, fault: Option<Party>) {
         let ending = fault.map_or(ENDINGS.len() - 1, |party| party as usize);
         self.sessions_closed[ending].fetch_add(1, Relaxed);
@@ -126,15 +143,16 @@ impl Telemetry {
     }
 
     pub fn counts(&self) -> Counts {
-        let read = |labels: [&'static str; 4], counters: &[AtomicU64; 4]| {
+        let read = |labels: &[&'static str], counters: &[AtomicU64]| {
             let values = counters.iter().map(|counter| counter.load(Relaxed));
-            labels.into_iter().zip(values).collect()
+            labels.iter().copied().zip(values).collect()
         };
         Counts {
-            statements: read(CLASSES, &self.statements),
+            statements: read(&CLASSES, &self.statements),
             executed: self.executed.read(),
             sessions_opened: self.sessions_opened.load(Relaxed),
-            sessions_closed: read(ENDINGS, &self.sessions_closed),
+            sessions_closed: read(&ENDINGS, &self.sessions_closed),
+            logins_refused: read(&LOGIN_REFUSALS, &self.logins_refused),
             groups: self.groups.lock().clone(),
         }
     }

@@ -49,12 +49,17 @@ impl Answer {
     }
 
     pub fn error(&mut self, kind: ErrorKind, message: &str) {
+        self.coded_error(kind as u16, kind.sqlstate(), message);
+    }
+
+    /// `state` has five characters.
+    pub fn coded_error(&mut self, code: u16, state: &[u8], message: &str) {
         let mut payload = vec![0xFF];
-        payload.extend_from_slice(&(kind as u16).to_le_bytes());
+        payload.extend_from_slice(&code.to_le_bytes());
         // In place of a greeting nothing has been agreed, and there is no SQLSTATE.
         if self.capabilities.contains(Capabilities::PROTOCOL_41) {
             payload.push(b'#');
-            payload.extend_from_slice(kind.sqlstate());
+            payload.extend_from_slice(state);
         }
         payload.extend_from_slice(&message.as_bytes()[..message.floor_char_boundary(MAX_MESSAGE)]);
         self.packet(&payload);

@@ -48,6 +48,8 @@ bitflags::bitflags! {
     pub struct Status: u16 {
         const IN_TRANSACTION = 1;
         const AUTOCOMMIT = 1 << 1;
+        /// No server sets this bit. It stands for a count of warnings above zero.
+        const HAS_WARNINGS = 1 << 2;
         const MORE_RESULTS = 1 << 3;
         const CURSOR_EXISTS = 1 << 6;
         const NO_BACKSLASH_ESCAPES = 1 << 9;
@@ -77,6 +79,6 @@ impl Capabilities {
 impl Status {
     /// The flags that describe the session, without those that describe one reply.
     pub fn lasting(self) -> Self {
-        self - Self::MORE_RESULTS - Self::CURSOR_EXISTS - Self::OUT_PARAMETERS
+        self - Self::HAS_WARNINGS - Self::MORE_RESULTS - Self::CURSOR_EXISTS - Self::OUT_PARAMETERS
     }
 }

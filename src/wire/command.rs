@@ -26,6 +26,12 @@ pub enum ControlCommand<'a> {
     ResetStatement(StatementId),
     Close(StatementId),
     UseDatabase(&'a [u8]),
+    Fetch(StatementId),
+    Ping,
+    /// The old form of `KILL CONNECTION`.
+    Kill(u32),
+    /// It turns packets of several statements on or off.
+    SetOption,
     ChangeUser,
     ResetConnection,
     /// Changes nothing that the proxy tracks, and is answered in this shape.
@@ -49,6 +55,18 @@ impl<'a> Command<'a> {
 
     pub fn reset_statement(id: StatementId) -> Vec<u8> {
         [&[0x1A], &id.0.to_le_bytes()[..]].concat()
+    }
+
+    pub fn use_database(name: &[u8]) -> Vec<u8> {
+        [&[0x02], name].concat()
+    }
+
+    pub fn prepare(sql: &[u8]) -> Vec<u8> {
+        [&[0x16], sql].concat()
+    }
+
+    pub fn close_statement(id: StatementId) -> Vec<u8> {
+        [&[0x19], &id.0.to_le_bytes()[..]].concat()
     }
 
     /// Whether a client's packet acknowledges a semi-synchronous binlog event.
@@ -94,16 +112,18 @@ impl<'a> ControlCommand<'a> {
             0x19 => Self::Close(StatementId(cursor.u32()?)),
             0x1A => Self::ResetStatement(StatementId(cursor.u32()?)),
             0x1F => Self::ResetConnection,
-            // Fetch from a cursor.
-            0x1C => cursor.u32().map(|_id| Self::Other(ReplyShape::Rows))?,
+            0x1C => Self::Fetch(StatementId(cursor.u32()?)),
+            0x0E => Self::Ping,
+            0x0C if cursor.rest().len() >= 4 => Self::Kill(cursor.u32()?),
+            0x1B => Self::SetOption,
             // Field list.
             0x04 => Self::Other(ReplyShape::Rows),
             // Statistics.
             0x09 => Self::Other(ReplyShape::Text),
             // Binlog dump, by position and by GTID.
             0x12 | 0x1E => Self::Other(ReplyShape::Binlog),
-            // Refresh, shutdown, process list, kill, debug, ping, register replica, set option.
-            0x07 | 0x08 | 0x0A | 0x0C | 0x0D | 0x0E | 0x15 | 0x1B => {
+            // Refresh, shutdown, process list, a kill without an id, debug, register replica.
+            0x07 | 0x08 | 0x0A | 0x0C | 0x0D | 0x15 => {
                 Self::Other(ReplyShape::Results { cursor: false })
             }
             _ => return Ok(None),

@@ -45,9 +45,11 @@ impl Greeting {
         })
     }
 
-    /// The same packet with other capabilities.
-    pub fn offering(&self, capabilities: Capabilities) -> Vec<u8> {
+    /// The same packet with another id and other capabilities.
+    pub fn offering(&self, id: u32, capabilities: Capabilities) -> Vec<u8> {
         let mut payload = self.payload.clone();
+        let id_at = 2 + self.version.len();
+        payload[id_at..id_at + 4].copy_from_slice(&id.to_le_bytes());
         let flags = &mut payload[self.flags_at..];
         let basic = capabilities.basic();
         flags[..2].copy_from_slice(&basic[..2]);

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use mysql_common::io::BufMutExt;
+
 use super::{Capabilities, Cursor, Malformed};
 
 /// Flags, packet size, collation and reserved space. Sent alone, they ask for TLS.
@@ -180,6 +182,22 @@ impl<'a> Login<'a> {
         self.payload
     }
 
+    /// The proof of the password that came with it.
+    pub fn proof(&self) -> &'a [u8] {
+        let mut cursor = Cursor::new(&self.payload[self.proof.clone()], "login packet");
+        cursor.string().unwrap_or_default()
+    }
+
+    /// What it takes to log in again as this does. `collation` stands in if it names none.
+    pub fn profile(&self, collation: u16) -> LoginProfile {
+        LoginProfile {
+            capabilities: self.capabilities - Capabilities::SSL,
+            collation: self.collation.unwrap_or(collation),
+            user: self.user.into(),
+            attributes: self.attributes.into(),
+        }
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
         let mut cursor = Cursor::new(self.attributes, "connection attributes");
         std::iter::from_fn(|| Some((cursor.string().ok()?, cursor.string().ok()?)))
@@ -234,6 +252,63 @@ impl<'a> Login<'a> {
     /// A well-formed handshake response for `user`, with no password.
     pub fn placeholder(user: &str) -> Vec<u8> {
         Self::native(Capabilities::empty(), user, &[])
+    }
+}
+
+/// A login without its proof and its database.
+#[derive(Debug, Clone)]
+pub struct LoginProfile {
+    pub capabilities: Capabilities,
+    pub collation: u16,
+    pub user: Box<[u8]>,
+    attributes: Box<[u8]>,
+}
+
+impl LoginProfile {
+    /// The start of its handshake response.
+    pub fn preamble(&self, encrypt: bool) -> Vec<u8> {
+        let mut payload = vec![0; PREAMBLE];
+        let mut capabilities = self.capabilities;
+        capabilities.set(Capabilities::SSL, encrypt);
+        Login::set_capabilities(&mut payload, capabilities);
+        payload[4..8].copy_from_slice(&(1u32 << 30).to_le_bytes());
+        payload[8] = u8::try_from(self.collation).unwrap_or(super::answer::UTF8MB4 as u8);
+        payload
+    }
+
+    /// `plugin` is the native or the caching SHA-2 one, whose proofs are short.
+    pub fn handshake(&self, encrypt: bool, plugin: Plugin, proof: &[u8]) -> Vec<u8> {
+        let mut payload = self.preamble(encrypt);
+        self.put_user(&mut payload, proof);
+        if self.capabilities.contains(Capabilities::CONNECT_WITH_DB) {
+            payload.push(0);
+        }
+        self.with_tail(payload, plugin)
+    }
+
+    pub fn change_user(&self, plugin: Plugin, proof: &[u8]) -> Vec<u8> {
+        let mut payload = vec![0x11];
+        self.put_user(&mut payload, proof);
+        payload.push(0);
+        payload.extend(self.collation.to_le_bytes());
+        self.with_tail(payload, plugin)
+    }
+
+    fn put_user(&self, payload: &mut Vec<u8>, proof: &[u8]) {
+        payload.extend_from_slice(&self.user);
+        payload.extend([0, proof.len() as u8]);
+        payload.extend_from_slice(proof);
+    }
+
+    fn with_tail(&self, mut payload: Vec<u8>, plugin: Plugin) -> Vec<u8> {
+        payload.extend_from_slice(match plugin {
+            Plugin::CachingSha2 => b"caching_sha2_password\0",
+            _ => b"mysql_native_password\0",
+        });
+        if self.capabilities.contains(Capabilities::CONNECT_ATTRS) {
+            payload.put_lenenc_str(&self.attributes);
+        }
+        payload
     }
 }
 

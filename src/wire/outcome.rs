@@ -8,11 +8,12 @@ pub fn ok_status(payload: &[u8]) -> Result<Status, Malformed> {
     cursor.u8()?;
     let _affected_rows = cursor.length()?;
     let _last_insert_id = cursor.length()?;
-    cursor.u16().map(Status::from_bits_truncate)
+    let status = cursor.u16()?;
+    Ok(with_warnings(status, cursor.u16().unwrap_or(0)))
 }
 
-/// Makes the OK or EOF packet that ends a reply say that another result follows.
-pub fn set_more_results(payload: &mut [u8]) {
+/// Changes the status in the OK or EOF packet that ends a reply.
+pub fn change_status(payload: &mut [u8], change: impl FnOnce(Status) -> Status) {
     let mut cursor = Cursor::new(payload, "OK packet");
     let before_status = match cursor.rest() {
         [0xFE, _, _, _, _] => cursor.bytes(3).map(drop),
@@ -23,15 +24,23 @@ pub fn set_more_results(payload: &mut [u8]) {
             .map(drop),
     };
     let at = cursor.position();
-    if let (Ok(()), Some(low)) = (before_status, payload.get_mut(at)) {
-        *low |= Status::MORE_RESULTS.bits() as u8;
+    if let (Ok(()), Ok(status)) = (before_status, cursor.u16()) {
+        let status = change(Status::from_bits_retain(status));
+        payload[at..at + 2].copy_from_slice(&status.bits().to_le_bytes());
     }
 }
 
 pub(super) fn eof_status(payload: &[u8]) -> Result<Status, Malformed> {
     let mut cursor = Cursor::new(payload, "EOF packet");
-    cursor.bytes(3)?;
-    cursor.u16().map(Status::from_bits_truncate)
+    cursor.u8()?;
+    let warnings = cursor.u16()?;
+    Ok(with_warnings(cursor.u16()?, warnings))
+}
+
+fn with_warnings(status: u16, warnings: u16) -> Status {
+    let mut status = Status::from_bits_truncate(status);
+    status.set(Status::HAS_WARNINGS, warnings > 0);
+    status
 }
 
 /// An ERR packet.

@@ -137,7 +137,7 @@ proptest! {
     ) {
         let capabilities = Capabilities::from_bits_truncate(bits);
         let _ = Command::parse(&bytes, capabilities);
-        let _ = Greeting::parse(&bytes).map(|greeting| greeting.offering(capabilities));
+        let _ = Greeting::parse(&bytes).map(|greeting| greeting.offering(1, capabilities));
         let _ = AuthStep::parse(&bytes, capabilities);
         for login in [Login::parse(&bytes, capabilities), Login::parse_change_user(&bytes, capabilities)] {
             let _ = login.map(|login| (login.without_proof(), login.attribute("a")));

@@ -70,6 +70,8 @@ fn status(services: &Services) -> Vec<Row> {
     let snapshot = services.policy.current();
     let facts = services.backend.facts();
     let load = services.admission.load();
+    let connections = services.pools.primary.usage();
+    let sharing = connections.limit.map(|_| services.admission.mobility());
     let patterns = services.admission.patterns();
     let uptime = Duration::from_secs(services.started.elapsed().as_secs());
     let mut rows = vec![
@@ -97,7 +99,20 @@ fn status(services: &Services) -> Vec<Row> {
                 ),
             }
         ],
+        row!["server_connections", connections.used()],
+        row![
+            "server_max_connections",
+            connections.count.map(|it| it.most)
+        ],
+        row!["own_server_connections", connections.open],
+        row!["own_server_connections_limit", connections.limit],
+        row![
+            "logins_refused_for_connections",
+            services.telemetry.logins_refused_for_connections()
+        ],
         row!["sessions", services.admission.sessions()],
+        row!["parked_sessions", sharing.map(|it| it.parked)],
+        row!["pinned_sessions", sharing.map(|it| it.pinned)],
         row!["running", load.running],
         row!["queued", load.queued],
         row!["rules", snapshot.saved.rules.len()],

@@ -11,6 +11,7 @@ use super::table::{Row, line};
 use crate::admission::{Admission, WaitGraph};
 use crate::backend::{Backend, Replicas};
 use crate::policy::{Change, Draft, GroupsFileWatcher, PolicyManager, Reloader};
+use crate::pool::Pools;
 use crate::store::{HistorySaver, Store};
 use crate::telemetry::Telemetry;
 
@@ -23,6 +24,7 @@ pub struct Services {
     pub admission: Arc<Admission>,
     pub backend: Arc<Backend>,
     pub replicas: Arc<Replicas>,
+    pub pools: Arc<Pools>,
     pub telemetry: Arc<Telemetry>,
     pub started: Instant,
 }

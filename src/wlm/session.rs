@@ -38,6 +38,9 @@ const COLUMNS: &[Column] = &[
     text("resource_group"),
     integer("pattern_hash"),
     text("pattern"),
+    text("server"),
+    integer("server_thread"),
+    text("pinned"),
 ];
 
 fn list(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
@@ -70,13 +73,21 @@ fn session_row(session: SessionView, graph: Option<&WaitGraph>) -> Row {
         session.route.as_ref().map(|route| &**route.name()),
         pattern.map(|it| it.hash().0),
         pattern.map(|it| it.text().into_owned()),
+        session.thread.as_ref().map(|(name, _)| &**name),
+        session.thread.as_ref().map(|(_, id)| *id),
+        session.pin.map(|it| it.to_string()),
     ]
 }
 
 /// Their ids, root blockers first.
 pub(super) fn blocked_by(wait: &LockWait, graph: &WaitGraph) -> String {
     let ids = graph.blockers_of(wait);
-    let shown = Vec::from_iter(ids.iter().take(BLOCKERS_SHOWN).map(u32::to_string)).join(",");
+    let shown = Vec::from_iter(
+        ids.iter()
+            .take(BLOCKERS_SHOWN)
+            .map(|it| graph.session_id(*it).to_string()),
+    )
+    .join(",");
     match ids.len() {
         0 => "unknown".into(),
         1..=BLOCKERS_SHOWN => shown,

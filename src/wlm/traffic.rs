@@ -46,6 +46,8 @@ const QUERY_COLUMNS: &[Column] = &[
     integer("peak_memory"),
     text("waits_for"),
     text("sql"),
+    text("server"),
+    text("not_on_replica"),
 ];
 
 fn list_query(services: &Services, _: &Request) -> Result<Vec<Row>, Error> {
@@ -67,7 +69,10 @@ fn list_query(services: &Services, _: &Request) -> Result<Vec<Row>, Error> {
 fn lock_in_words(wait: &LockWait, graph: &WaitGraph) -> String {
     let (lock, blockers) = (&wait.lock, blocked_by(wait, graph));
     match graph.root_of(wait).filter(|it| !wait.blockers.contains(it)) {
-        Some(root) => format!("{lock}; blocked by {blockers}; root blocker {root}"),
+        Some(root) => format!(
+            "{lock}; blocked by {blockers}; root blocker {}",
+            graph.session_id(root)
+        ),
         None if wait.blockers.is_empty() => format!("{lock}; the server does not say whose"),
         None => format!("{lock}; blocked by {blockers}"),
     }
@@ -79,7 +84,7 @@ fn query_row(live: &LiveQuery, graph: Option<&WaitGraph>) -> Row {
         (Some(blocker), _) => Some(blocker.to_string()),
         (None, Some(Activity::LockWait)) => Some("a lock on the server".into()),
         (None, Some(Activity::WaitingForClient)) => Some("the client".into()),
-        (None, _) => None,
+        (None, _) => live.awaits.map(String::from),
     };
     let lock_wait = live.lock_wait.as_ref().zip(graph);
     let waits_for = lock_wait
@@ -108,6 +113,8 @@ fn query_row(live: &LiveQuery, graph: Option<&WaitGraph>) -> Row {
         live.progress.peak_memory,
         waits_for,
         pattern.map(|_| shown()),
+        live.server.as_deref(),
+        live.detour.as_ref().map(ToString::to_string),
     ]
 }
 

@@ -28,6 +28,7 @@ pub struct Pattern {
     /// The fingerprint and shape of the whole text, if that was cut.
     whole: OnceLock<Box<(u64, Shape)>>,
     note: AtomicU64,
+    base_tables: AtomicU64,
     is_retired: AtomicBool,
     pace: Mutex<Pace>,
     state: Mutex<PatternState>,
@@ -146,6 +147,11 @@ impl Pattern {
         &self.note
     }
 
+    /// One word in which the pool remembers whether the server has found a view among its tables.
+    pub fn base_tables(&self) -> &AtomicU64 {
+        &self.base_tables
+    }
+
     pub fn pace(&self) -> MutexGuard<'_, Pace> {
         self.pace.lock()
     }
@@ -202,6 +208,7 @@ impl Pattern {
             shape: OnceLock::new(),
             whole: OnceLock::new(),
             note: AtomicU64::new(0),
+            base_tables: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
             pace: Mutex::default(),
             state: Mutex::default(),

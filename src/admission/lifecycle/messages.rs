@@ -38,6 +38,8 @@ pub enum LiveState {
 pub enum Stopping<Slot> {
     /// Give this place back, and wake the session.
     Dequeue(Slot),
+    /// Wake the session, whose query has no place to give back.
+    Refuse,
     /// Start a canceller for this query.
     Cancel(Serial),
 }

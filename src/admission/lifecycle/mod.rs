@@ -10,6 +10,9 @@
 //!          arrive, with room
 //! ```
 //!
+//! With shared connections, a query that has its slot may have to wait for one. It is then
+//! `Connecting`, which a stop ends as it ends `Queued`.
+//!
 //! Between queries a session can also be busy with another command, or be due to close. Whatever
 //! it begins next voids that order.
 //!
@@ -57,6 +60,8 @@ enum Phase<Slot> {
     /// Busy with a command that admission does not see, such as a fetch or a binlog dump.
     Command,
     Queued(Slot),
+    /// It has its slot, if it needs one, and waits for a server connection.
+    Connecting(Option<Slot>),
     /// Out of its queue, and its session has not yet heard why.
     Dequeued(Box<Refusal>),
     Running(Execution<Slot>),
@@ -187,12 +192,32 @@ impl<Slot: Copy> Lifecycle<Slot> {
         }
     }
 
+    /// A query that has just got its slot is not yet on its way. A stop that came first stands.
+    pub fn await_connection(&mut self) {
+        if let Phase::Running(execution) = self.phase {
+            self.phase = Phase::Connecting(execution.slot);
+        }
+    }
+
+    /// Its execution counts from now. A stop that came first stands.
+    pub fn connect(&mut self, now: Instant) {
+        if let Phase::Connecting(slot) = self.phase {
+            self.phase = Phase::Running(Execution::new(slot, now));
+        }
+    }
+
+    /// A KILL that was lost can hit nothing of this session's any more.
+    pub fn leave_connection(&mut self) {
+        self.kill = Kill::None;
+    }
+
     /// The query must not run, or not go on. The first stop stands.
     pub fn stop(&mut self, reason: &Refusal) -> Option<Stopping<Slot>> {
         match self.phase {
-            Phase::Queued(slot) => {
+            Phase::Queued(_) | Phase::Connecting(_) => {
+                let slot = self.slot();
                 self.phase = Phase::Dequeued(Box::new(reason.clone()));
-                Some(Stopping::Dequeue(slot))
+                Some(slot.map_or(Stopping::Refuse, Stopping::Dequeue))
             }
             Phase::Running(execution) => {
                 let cancel = Cancel {
@@ -359,7 +384,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
             Phase::Idle | Phase::Closing(_) | Phase::Command | Phase::Dequeued(_) => {
                 self.held.map(|_| LiveState::Holding)
             }
-            Phase::Queued(_) => Some(LiveState::Queued),
+            Phase::Queued(_) | Phase::Connecting(_) => Some(LiveState::Queued),
             Phase::Running(_) => Some(LiveState::Running),
             Phase::Cancelling(..) => Some(LiveState::Cancelling),
         }
@@ -367,7 +392,10 @@ impl<Slot: Copy> Lifecycle<Slot> {
 
     /// Whether a query waits or runs that nobody has stopped.
     pub fn is_open(&self) -> bool {
-        matches!(self.phase, Phase::Queued(_) | Phase::Running(_))
+        matches!(
+            self.phase,
+            Phase::Queued(_) | Phase::Connecting(_) | Phase::Running(_)
+        )
     }
 
     /// Not if it is due to close.
@@ -381,6 +409,10 @@ impl<Slot: Copy> Lifecycle<Slot> {
 
     pub fn is_queued(&self) -> bool {
         matches!(self.phase, Phase::Queued(_))
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.phase, Phase::Connecting(_))
     }
 
     pub fn serial(&self) -> Serial {
@@ -403,6 +435,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
     pub fn slot(&self) -> Option<Slot> {
         match &self.phase {
             Phase::Queued(slot) => Some(*slot),
+            Phase::Connecting(slot) => *slot,
             Phase::Running(execution) | Phase::Cancelling(execution, _) => execution.slot,
             Phase::Idle | Phase::Closing(_) | Phase::Command | Phase::Dequeued(_) => None,
         }

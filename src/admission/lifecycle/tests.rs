@@ -229,6 +229,10 @@ enum Event {
         waits: bool,
     },
     Grant,
+    /// The session finds that it has no connection, or gets one.
+    Connection {
+        is_there: bool,
+    },
     /// A rule, a time limit or the queue's own timeout.
     Stop,
     Disconnect,
@@ -244,10 +248,12 @@ enum Event {
     },
 }
 
-const EVENTS: [Event; 13] = [
+const EVENTS: [Event; 15] = [
     Event::Arrive { waits: false },
     Event::Arrive { waits: true },
     Event::Grant,
+    Event::Connection { is_there: false },
+    Event::Connection { is_there: true },
     Event::Stop,
     Event::Disconnect,
     Event::Sample(Presence::Gone),
@@ -342,6 +348,8 @@ impl World {
                 (self.has_query, self.stops, self.was_killed) = (true, 0, false);
             }
             Event::Grant => self.life.grant(now),
+            Event::Connection { is_there: false } => self.life.await_connection(),
+            Event::Connection { is_there: true } => self.life.connect(now),
             Event::Stop => {
                 let stopping = self.life.stop(&Refusal::KillQuery);
                 self.stops += usize::from(stopping.is_some());
@@ -350,7 +358,7 @@ impl World {
                     Some(Stopping::Cancel(serial)) => {
                         self.cancellers.push((serial, CancellerStep::Assess));
                     }
-                    None => {}
+                    Some(Stopping::Refuse) | None => {}
                 }
             }
             Event::Disconnect => self.life.lose_client(),

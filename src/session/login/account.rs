@@ -105,9 +105,7 @@ impl Account {
         let error = error.filter(|error| error.code == WRONG_VALUE);
         Ok(error.and_then(|ErrorReply { message, .. }| {
             let hex = message.split_once("<<")?.1.split_once(">>")?.0;
-            let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-            let name: Option<Vec<_>> = (0..hex.len()).step_by(2).map(byte).collect();
-            Self::parse(&String::from_utf8(name?).ok()?, "")
+            Self::parse(&String::from_utf8(hex::decode(hex).ok()?).ok()?, "")
         }))
     }
 

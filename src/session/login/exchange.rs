@@ -7,10 +7,13 @@ use opensrv_mysql::ErrorKind;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use zeroize::Zeroizing;
 
-use crate::backend::Authentication;
+use super::learning::{Learning, is_repeatable};
+use crate::backend::{Authentication, ErrorReply};
 use crate::config::Limits;
 use crate::net::{Fault, PacketStream, Party, Stream};
+use crate::pool::Passport;
 use crate::session::shared::{Reloadable, Shared};
 use crate::wire::answer::Answer;
 use crate::wire::frame::Head;
@@ -29,6 +32,8 @@ pub struct Exchange<'a> {
     pub server: Authentication<'a>,
     /// For [`Self::abort`], if the fault has one of its own.
     pub error_code: Option<ErrorKind>,
+    /// With sharing.
+    pub learning: Option<Box<Learning>>,
 }
 
 impl Exchange<'_> {
@@ -36,6 +41,7 @@ impl Exchange<'_> {
     pub async fn greet(
         &mut self,
         greeting: &Greeting,
+        own_id: Option<u32>,
         current: &Reloadable,
     ) -> Result<(Vec<u8>, Capabilities), Fault> {
         let tls_required = current.settings.tls.require;
@@ -43,7 +49,12 @@ impl Exchange<'_> {
         if tls_required || current.certificate.is_configured() {
             offered |= Capabilities::SSL;
         }
-        let mut response = self.ask_client(&greeting.offering(offered)).await?;
+        if own_id.is_some() {
+            // A statement that is prepared again would not know which columns its client has cached.
+            offered -= Capabilities::CACHE_METADATA;
+        }
+        let id = own_id.unwrap_or(greeting.connection_id);
+        let mut response = self.ask_client(&greeting.offering(id, offered)).await?;
         if offered.contains(Capabilities::SSL) && Login::asks_for_tls(&response) {
             let acceptor = current.certificate.acceptor();
             self.client
@@ -94,9 +105,34 @@ impl Exchange<'_> {
         self.relay(&first, login.plugin).await
     }
 
-    /// Like [`Self::log_in`], for a COM_CHANGE_USER.
-    pub async fn change_user(&mut self, login: &Login<'_>) -> Result<Vec<u8>, Fault> {
-        self.relay(&self.forwardable(login), login.plugin).await
+    /// Like [`Self::log_in`], for a COM_CHANGE_USER. The proof of a session that has moved answers the
+    /// nonce of another connection.
+    pub async fn change_user(
+        &mut self,
+        login: &Login<'_>,
+        has_moved: bool,
+    ) -> Result<Vec<u8>, Fault> {
+        let first = if has_moved {
+            login.without_proof()
+        } else {
+            self.forwardable(login)
+        };
+        self.relay(&first, login.plugin).await
+    }
+
+    /// With sharing, for a client that is in.
+    pub async fn passport(&mut self, id: u32) -> Result<Option<Passport>, Fault> {
+        let Some(learning) = self.learning.take() else {
+            return Ok(None);
+        };
+        let passport = learning.conclude(
+            &mut self.server,
+            &self.shared.backend,
+            id,
+            self.client.encrypted,
+        );
+        let passport = timeout(self.limits.login_time, passport).await;
+        self.in_time(passport).map(Some)
     }
 
     /// The outcome of a step of the login, which had until a deadline.
@@ -161,18 +197,28 @@ impl Exchange<'_> {
                 self.server.send(&packet).await?;
                 continue;
             }
-            let packet = self.server.receive().await?;
+            let mut packet = self.server.receive().await?;
+            if self.should_ask_for_password(&packet) {
+                packet = self.ask_for_password(&packet).await?;
+            }
             let plugin = self.server.plugin();
             let asks_for_password = match self.server.step(&packet) {
                 AuthStep::Accepted => return Ok(packet),
                 AuthStep::Denied => {
+                    note_denial(self.shared, &packet);
                     // The server holds it against the proxy's host, and in time blocks everybody.
                     if ServerError::parse(&packet).is_some_and(|it| it.code == BAD_HANDSHAKE) {
                         self.shared.backend.clear_connect_errors().await;
                     }
                     return Ok(packet);
                 }
-                AuthStep::Switch { .. } => plugin == Plugin::Sha256,
+                AuthStep::Switch { .. } => {
+                    let is_further_factor = packet.first() == Some(&0x02);
+                    if let Some(learning) = &mut self.learning {
+                        learning.is_unrepeatable |= is_further_factor || !is_repeatable(plugin);
+                    }
+                    plugin == Plugin::Sha256
+                }
                 AuthStep::More(data) => plugin == Plugin::CachingSha2 && data == [4],
             };
             if self.server.is_servers_turn() || plugin == Plugin::Other {
@@ -189,16 +235,57 @@ impl Exchange<'_> {
                 ));
             }
 
-            let answer = self.ask_client(&packet).await?;
+            let answer = Zeroizing::new(self.ask_client(&packet).await?);
             let is_empty = matches!(answer[..], [] | [0]);
-            if asks_for_password && self.security_differs(plugin) && !is_empty {
+            // A client that has the server's key already cannot be given ours.
+            let can_learn = self.learning.is_some()
+                && (self.client.encrypted || **answer == *plugin.key_request());
+            if let Some(learning) = &mut self.learning
+                && packet.first() == Some(&0xFE)
+            {
+                learning.proof = if asks_for_password && !is_empty {
+                    vec![0xFF]
+                } else {
+                    answer.to_vec()
+                };
+            }
+            if asks_for_password && (can_learn || self.security_differs(plugin)) && !is_empty {
                 let password = self.clear_password(answer, plugin).await?;
+                self.learning
+                    .iter_mut()
+                    .for_each(|it| it.note_password(&password));
                 self.server.send_password(&password).await?;
             } else {
                 self.server.send(&answer).await?;
             }
         }
         Err(Party::Client.fault(format!("the login took over {MAX_ROUNDS} rounds")))
+    }
+
+    /// Whether the server has found the password in its cache, and the proxy does not know it. Only a
+    /// client on TLS may be asked: some plain ones cannot fetch a key.
+    fn should_ask_for_password(&self, packet: &[u8]) -> bool {
+        self.server.plugin() == Plugin::CachingSha2
+            && self.server.step(packet) == AuthStep::More(&[3])
+            && self.client.encrypted
+            && self
+                .learning
+                .as_ref()
+                .is_some_and(|it| it.recognize(&self.server).is_none())
+    }
+
+    /// Takes the client through a full login in the place of the `quick` one. Returns the server's
+    /// next packet.
+    async fn ask_for_password(&mut self, quick: &[u8]) -> Result<Vec<u8>, Fault> {
+        let next = self.server.receive().await?;
+        if self.server.step(&next) != AuthStep::Accepted {
+            return self.client.send_packet(quick).await.map(|()| next);
+        }
+        let password = Zeroizing::new(self.ask_client(&[1, 4]).await?);
+        self.learning
+            .iter_mut()
+            .for_each(|it| it.note_password_if_it_fits(&password, &self.server));
+        Ok(next)
     }
 
     /// In a login method that the proxy does not know, the two need not take turns: the server's
@@ -227,19 +314,22 @@ impl Exchange<'_> {
     /// A secure client sends its password as it is; a plain one encrypts it with our key.
     async fn clear_password(
         &mut self,
-        mut answer: Vec<u8>,
+        mut answer: Zeroizing<Vec<u8>>,
         plugin: Plugin,
-    ) -> Result<Vec<u8>, Fault> {
+    ) -> Result<Zeroizing<Vec<u8>>, Fault> {
         if self.client.encrypted {
             return Ok(answer);
         }
         let key = &self.shared.resources.password_key;
-        if answer == plugin.key_request() {
+        if *answer == plugin.key_request() {
             let pem = key
                 .public_pem()
                 .await
                 .ok_or(Party::Proxy.fault("cannot make an RSA key"))?;
-            answer = self.ask_client(&[&[1], pem.as_bytes()].concat()).await?;
+            answer = self
+                .ask_client(&[&[1], pem.as_bytes()].concat())
+                .await?
+                .into();
         }
         key.decrypt(&answer, self.server.nonce())
             .await
@@ -249,6 +339,21 @@ impl Exchange<'_> {
                  the client fetch the key (--get-server-public-key)",
             )
             })
+    }
+}
+
+/// Counts a login that the server has turned away. One for want of connections is an event too.
+pub fn note_denial(shared: &Shared, packet: &[u8]) {
+    const TOO_MANY: [u16; 3] = [1040, 1203, 1226];
+    if let Some(error) = ErrorReply::parse(packet) {
+        let is_full = TOO_MANY.contains(&error.code);
+        let cause = is_full.then(|| {
+            format!(
+                "the server refused a login with error {}: {}",
+                error.code, error.message
+            )
+        });
+        shared.telemetry.login_refused(cause);
     }
 }
 

@@ -8,9 +8,11 @@ use super::account::{Account, Check};
 use super::cap::enter_groups;
 use super::exchange::Exchange;
 use super::expired::await_new_password;
+use super::learning::Learning;
 use crate::backend::{Authentication, ServerConnection};
 use crate::config::Settings;
 use crate::net::{Fault, Party};
+use crate::pool::Passport;
 use crate::session::budget::Share;
 use crate::session::connections::Connections;
 use crate::session::shared::Shared;
@@ -56,6 +58,10 @@ impl Identification<'_> {
                 return Ok(true);
             }
             drop(pending.take());
+            exchange
+                .learning
+                .iter_mut()
+                .for_each(|it| it.is_unrepeatable = true);
             let (client, server) = (&mut *exchange.client, &mut *exchange.server.connection);
             let renewal =
                 await_new_password(client, server, self.state.dialect, limits.login_packet);
@@ -172,11 +178,13 @@ fn describe(
 }
 
 /// Says whether the server has dropped the session's state, which it does even on a denial. MySQL
-/// then closes the connection, and MariaDB keeps the old user.
+/// then closes the connection, and MariaDB keeps the old user. `passport` comes with whether the
+/// session has ever moved.
 pub async fn change_user(
     shared: &Shared,
     connections: &mut Connections,
     state: &mut SessionState,
+    passport: Option<(&mut Arc<Passport>, bool)>,
     payload: &[u8],
 ) -> Result<bool, Fault> {
     let settings = Arc::clone(&shared.current.load().settings);
@@ -194,13 +202,24 @@ pub async fn change_user(
     state.account = None;
     let before = Arc::clone(&state.client);
 
+    let learning = passport.as_ref().map(|(it, _)| {
+        Learning::new(
+            &shared.pools.vault,
+            &login,
+            state.login_collation,
+            it.ends,
+            &connections.server,
+        )
+    });
     let mut exchange = Exchange {
         shared,
         limits,
         client: &mut connections.client,
         server: Authentication::change_user(&mut connections.server, limits.login_packet),
         error_code: None,
+        learning,
     };
+    let has_moved = passport.as_ref().is_some_and(|(_, has_moved)| *has_moved);
     let deadline = Instant::now() + limits.login_time;
     let mut identification = Identification {
         login: &login,
@@ -209,14 +228,20 @@ pub async fn change_user(
         before: Some(&before),
     };
     let change = async {
-        let verdict = timeout_at(deadline, exchange.change_user(&login)).await;
+        let verdict = timeout_at(deadline, exchange.change_user(&login, has_moved)).await;
         let verdict = exchange.in_time(verdict)?;
-        identification
+        let is_in = identification
             .conclude(&mut exchange, verdict, deadline, None)
-            .await
+            .await?;
+        if let Some((old, _)) = passport.filter(|_| is_in)
+            && let Some(new) = exchange.passport(old.id).await?
+        {
+            *old = Arc::new(new);
+        }
+        Ok(())
     };
     match change.await {
-        Ok(_) => Ok(true),
+        Ok(()) => Ok(true),
         Err(fault) => Err(exchange.abort(fault).await),
     }
 }

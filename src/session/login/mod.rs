@@ -7,6 +7,7 @@ mod exchange;
 mod expired;
 mod host;
 mod identity;
+mod learning;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub use self::account::Account;
 pub use self::identity::{change_user, confirm_database};
 
-use self::exchange::{Exchange, FAREWELL, late};
+use self::exchange::{Exchange, FAREWELL, late, note_denial};
 use self::identity::Identification;
+use self::learning::Learning;
 use super::budget::Share;
 use super::connections::Connections;
 use super::files::FileLimit;
@@ -30,6 +32,7 @@ use crate::backend::{Authentication, Dialled};
 use crate::config::{Limits, Settings};
 use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::notation::excerpt;
+use crate::pool::Passport;
 use crate::wire::answer::Answer;
 use crate::wire::{Capabilities, Login};
 use crate::workload::Client;
@@ -51,6 +54,8 @@ pub struct LoggedIn {
     pub settings: Arc<Settings>,
     pub connections: Connections,
     pub state: SessionState,
+    /// With sharing.
+    pub passport: Option<Passport>,
     /// The session's place among the connections.
     pub place: Share,
 }
@@ -92,6 +97,17 @@ pub async fn open(
         true => peer,
         false => named,
     };
+    let pool = &shared.pools.primary;
+    let lease = pool.acquire_for_login(|| shared.admission.has_waiters());
+    let Ok(mut lease) = timeout_at(deadline, lease).await else {
+        let fault = Party::Proxy.fault(
+            "too many connections: every one that the proxy may have to the server is in use",
+        );
+        shared
+            .telemetry
+            .login_refused(Some(fault.cause.to_string()));
+        return Err(turn_away(&mut client, ErrorKind::ER_CON_COUNT_ERROR, fault).await);
+    };
     let dialled = within(
         deadline,
         Party::Server,
@@ -101,12 +117,16 @@ pub async fn open(
     .await;
     let (mut server, greeting) = match dialled {
         Ok(Dialled::Greeted(server, greeting)) => (server, greeting),
-        Ok(Dialled::TurnedAway(packet)) => return client.send_packet(&packet).await.map(|()| None),
+        Ok(Dialled::TurnedAway(packet)) => {
+            note_denial(shared, &packet);
+            return client.send_packet(&packet).await.map(|()| None);
+        }
         Err(fault) => return Err(turn_away(&mut client, ErrorKind::ER_UNKNOWN_ERROR, fault).await),
     };
 
     let address = peer.ip().to_canonical();
-    (applicant.id, applicant.address) = (server.thread().id, address);
+    let own_id = shared.pools.next_id();
+    (applicant.id, applicant.address) = (own_id.unwrap_or(server.thread().id), address);
     let origin = Origin {
         address,
         is_this_host,
@@ -125,12 +145,23 @@ pub async fn open(
         client: &mut client,
         server: Authentication::login(&mut server, limits.login_packet),
         error_code: None,
+        learning: None,
     };
     let login = async {
-        let greeted = timeout_at(deadline, exchange.greet(&greeting, &current)).await;
+        let greeted = timeout_at(deadline, exchange.greet(&greeting, own_id, &current)).await;
         let (response, offered) = exchange.in_time(greeted)?;
         let login = Login::parse(&response, offered).map_err(Party::Client.blame())?;
         applicant.user = excerpt(&String::from_utf8_lossy(login.user));
+        let learning = |_| {
+            Learning::new(
+                &shared.pools.vault,
+                &login,
+                greeting.collation.into(),
+                (peer, local),
+                exchange.server.connection,
+            )
+        };
+        exchange.learning = own_id.map(learning);
         let verdict = timeout_at(deadline, exchange.log_in(&greeting, &login)).await;
         let verdict = exchange.in_time(verdict)?;
         let mut identification = Identification {
@@ -148,10 +179,19 @@ pub async fn open(
         Ok(false) => return Ok(None),
         Err(fault) => return Err(exchange.abort(fault).await),
     }
+    let passport = exchange.passport(applicant.id).await?;
+    if passport.is_none() {
+        lease.keep_for_good();
+    }
     Ok(Some(LoggedIn {
         settings: Arc::clone(settings),
-        connections: Connections { client, server },
+        connections: Connections {
+            client,
+            server,
+            lease: Some(lease),
+        },
         state,
+        passport,
         place,
     }))
 }

@@ -5,11 +5,13 @@ mod ctes;
 mod functions;
 mod locking;
 mod parsed;
+mod session_use;
 mod tables;
 mod vocabulary;
 
 pub use locking::Locking;
 pub use parsed::is_valid_syntax;
+pub use session_use::SessionUse;
 pub(super) use tables::spans as table_spans;
 pub use vocabulary::{Class, Kind, QueryType, TableName};
 
@@ -38,6 +40,9 @@ pub struct Shape {
     /// More than a plain read.
     pub takes_locks: bool,
     pub locking: Locking,
+    pub session: SessionUse,
+    /// The session variables that a `SET` assigns, in lower case.
+    pub assigned: Box<[Box<str>]>,
 }
 
 impl Shape {
@@ -47,6 +52,14 @@ impl Shape {
     /// Takes linear time and bounded stack on any input.
     pub fn of(pattern: &[u8]) -> Self {
         Self::new(pattern, parsed::tables)
+    }
+
+    /// A read that calls only built-ins, and leaves nothing in its session, unless a table is a view.
+    pub fn is_plain_read(&self) -> bool {
+        let effects = SessionUse::MAY_CHANGE_STATE | SessionUse::LEAVES_UNTOLD_STATE;
+        self.read_only
+            && !(self.takes_locks || self.calls_stored_function || self.is_program)
+            && !self.session.intersects(effects)
     }
 
     /// Without the parser's second look for tables.
@@ -71,7 +84,9 @@ impl Shape {
         }
 
         let (mut locks, mut writes_file, mut names_write) = (false, false, false);
+        let mut session = SessionUse::empty();
         for context in words.in_context() {
+            session |= SessionUse::of_word(context);
             match context {
                 ["FOR", "UPDATE" | "SHARE", _] | ["LOCK", "IN", _] => locks = true,
                 ["INTO", "OUTFILE" | "DUMPFILE", _] => writes_file = true,
@@ -87,9 +102,13 @@ impl Shape {
         let is_setup = class == Class::Control
             && matches!(verb, "USE" | "SET")
             && !pattern.to_ascii_lowercase().contains("autocommit");
+        let is_program = is_routine || first == "EXECUTE";
+        let (session, assigned) = session.of_statement(Words::new(&pattern), kind, is_program);
         Self {
+            session,
+            assigned,
             is_routine,
-            is_program: is_routine || first == "EXECUTE",
+            is_program,
             class,
             kind,
             query_type,

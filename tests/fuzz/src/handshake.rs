@@ -27,7 +27,7 @@ fn greeting(packet: &[u8], offered: Capabilities) {
     };
     Dialect::of_server(&sent.version);
     let kept = sent.capabilities & (offered | Capabilities::MYSQL);
-    let rewritten = sent.offering(kept);
+    let rewritten = sent.offering(sent.connection_id, kept);
     let seen = Greeting::parse(&rewritten).unwrap();
     assert_eq!(rewritten.len(), packet.len());
     assert_eq!(

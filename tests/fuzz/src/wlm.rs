@@ -14,6 +14,7 @@ use wlm_proxy::admission::Admission;
 use wlm_proxy::backend::{Backend, Dialer, ReplicaDialers, Replicas};
 use wlm_proxy::config::Settings;
 use wlm_proxy::policy::{GroupsFileWatcher, PolicyManager, Reloader};
+use wlm_proxy::pool::Pools;
 use wlm_proxy::rules::{ACTIONS, Action, Predicate, Validity};
 use wlm_proxy::sql::Dialect;
 use wlm_proxy::store::{HistorySaver, Store};
@@ -117,11 +118,12 @@ impl Manager {
         let dialer = Dialer::new(&settings.backend).unwrap();
         let backend = Backend::start(dialer, Duration::from_secs(1));
         let telemetry = Arc::new(Telemetry::default());
-        let admission = Admission::new(&settings.limits, backend.clone(), telemetry.clone());
+        let replicas = Replicas::start(ReplicaDialers::new(&settings).unwrap(), telemetry.clone());
+        let pools = Pools::new(backend.clone(), replicas.clone());
+        let admission = Admission::new(&settings.limits, pools.clone(), telemetry.clone());
         let store = Arc::new(Store::open(dir.path()).unwrap());
         let history = HistorySaver::restore(store.clone(), telemetry.clone(), admission.patterns());
         let installer = admission.clone();
-        let replicas = Replicas::start(ReplicaDialers::new(&settings).unwrap(), telemetry.clone());
         let policy = PolicyManager::open(
             settings,
             store.clone(),
@@ -142,6 +144,7 @@ impl Manager {
             admission,
             backend,
             replicas,
+            pools,
             telemetry: telemetry.clone(),
             started: Instant::now(),
         });

@@ -169,6 +169,9 @@ impl Launch {
                 command.args([flag, usual]);
             }
         }
+        if std::env::var_os("WLM_TEST_PARKING").is_some() {
+            command.env("WLM_PARK_BETWEEN_STATEMENTS", "1");
+        }
         command.args(&self.args).envs(self.env.iter().cloned());
         command
     }

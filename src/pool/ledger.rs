@@ -1,0 +1,219 @@
+//! Who has a connection to one server, and who gets the next. A plain value that is told the time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use super::bounds::{Bounds, ServerCount};
+use super::counters::Counters;
+use super::passport::Passport;
+use super::saved_state::SavedState;
+
+/// How long a connection that nobody has is kept open.
+const SPARE_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub enum Purpose {
+    /// It needs a new connection.
+    Login,
+    Resume(Arc<Passport>, Arc<SavedState>),
+    /// A resume for a KILL, which may have what is kept for logins.
+    Kill(Arc<Passport>, Arc<SavedState>),
+}
+
+/// A connection that a parked session has left, in the state in which it left it.
+pub struct Spare<Connection> {
+    pub connection: Connection,
+    pub passport: Arc<Passport>,
+    pub state: Arc<SavedState>,
+    pub counters: Counters,
+    /// The one whose runtime watches its socket.
+    pub thread: ThreadId,
+    pub since: Instant,
+}
+
+/// What a spare is good for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    /// Only to be closed, which makes room for a new one.
+    None,
+    AfterChangeOfUser,
+    AsItIs,
+}
+
+/// `Waiter` is what its driver needs to hand a connection to a session that waits.
+pub(super) struct Ledger<Connection, Waiter> {
+    /// `server_connections`.
+    configured: Option<usize>,
+    is_shared: bool,
+    pub count: Option<ServerCount>,
+    /// Those that sessions have, or are opening or closing.
+    leased: usize,
+    spares: VecDeque<Spare<Connection>>,
+    /// Those that may have what is kept for logins, and the others. Each with its number in line.
+    waiting: [VecDeque<(u64, Purpose, Waiter)>; 2],
+    next_number: u64,
+    pub last_grant: Instant,
+}
+
+impl Purpose {
+    pub(super) fn session(&self) -> Option<(&Arc<Passport>, &Arc<SavedState>)> {
+        match self {
+            Self::Login => None,
+            Self::Resume(passport, state) | Self::Kill(passport, state) => Some((passport, state)),
+        }
+    }
+
+    fn line(&self) -> usize {
+        usize::from(matches!(self, Self::Resume(..)))
+    }
+}
+
+impl<Connection> Spare<Connection> {
+    /// Another session gets it as it is only if it has run nothing that could leave unseen state.
+    pub(super) fn fit(&self, purpose: &Purpose) -> Fit {
+        match purpose.session() {
+            Some((passport, state)) if self.passport.matches(passport) => {
+                let is_clean = !self.counters.is_used || Arc::ptr_eq(&self.passport, passport);
+                if is_clean && Arc::ptr_eq(&self.state, state) {
+                    Fit::AsItIs
+                } else {
+                    Fit::AfterChangeOfUser
+                }
+            }
+            _ => Fit::None,
+        }
+    }
+}
+
+impl<Connection, Waiter> Ledger<Connection, Waiter> {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            configured: None,
+            is_shared: false,
+            count: None,
+            leased: 0,
+            spares: VecDeque::new(),
+            waiting: Default::default(),
+            next_number: 0,
+            last_grant: now,
+        }
+    }
+
+    pub fn share(&mut self, configured: Option<usize>) {
+        (self.is_shared, self.configured) = (true, configured);
+    }
+
+    pub fn leased(&self) -> usize {
+        self.leased
+    }
+
+    pub fn open(&self) -> usize {
+        self.leased + self.spares.len()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.iter().map(VecDeque::len).sum()
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        if self.is_shared {
+            return Bounds::new(self.configured, self.count);
+        }
+        let open = self
+            .count
+            .map_or(usize::MAX / 2, |it| it.room().saturating_sub(1));
+        Bounds {
+            target: open,
+            work: open,
+            open,
+        }
+    }
+
+    /// Whether only the server's own limit would be passed by one more.
+    pub fn may_try_anyway(&self) -> bool {
+        self.configured.is_none_or(|most| self.open() < most)
+    }
+
+    /// How many sessions must give their connections up for all waiters to get one.
+    pub fn need(&self) -> usize {
+        let Bounds { work, open, .. } = self.bounds();
+        let [logins, others] = self.waiting.each_ref().map(VecDeque::len);
+        let for_logins = (self.leased + logins).saturating_sub(open).min(logins);
+        for_logins.max((self.leased + others).saturating_sub(work))
+    }
+
+    /// A lease at once, with the spare that it must take over, if there is room and nobody is ahead.
+    pub fn try_grant(
+        &mut self,
+        now: Instant,
+        purpose: &Purpose,
+    ) -> Option<Option<Spare<Connection>>> {
+        if self.waiting[purpose.line()].is_empty() {
+            self.grant(now, purpose)
+        } else {
+            None
+        }
+    }
+
+    /// A lease past the bounds.
+    pub fn force(&mut self) {
+        self.leased += 1;
+    }
+
+    pub fn enqueue(&mut self, purpose: Purpose, waiter: Waiter) {
+        self.next_number += 1;
+        self.waiting[purpose.line()].push_back((self.next_number, purpose, waiter));
+    }
+
+    pub fn forget_waiters(&mut self, has_left: impl Fn(&Waiter) -> bool) {
+        for line in &mut self.waiting {
+            line.retain(|(.., waiter)| !has_left(waiter));
+        }
+    }
+
+    /// A lease has ended, with or without a connection to leave.
+    pub fn release(&mut self, spare: Option<Spare<Connection>>) {
+        self.leased -= 1;
+        self.spares.extend(spare);
+    }
+
+    /// The waiter that has waited longest, of those for whom there is room.
+    pub fn next_grant(&mut self, now: Instant) -> Option<(Waiter, Option<Spare<Connection>>)> {
+        let mut lines = [0, 1];
+        lines.sort_by_key(|line| self.waiting[*line].front().map(|(number, ..)| *number));
+        lines.into_iter().find_map(|line| {
+            let purpose = self.waiting[line].front()?.1.clone();
+            let spare = self.grant(now, &purpose)?;
+            Some((self.waiting[line].pop_front()?.2, spare))
+        })
+    }
+
+    fn grant(&mut self, now: Instant, purpose: &Purpose) -> Option<Option<Spare<Connection>>> {
+        let bounds = self.bounds();
+        if self.leased >= [bounds.open, bounds.work][purpose.line()] {
+            return None;
+        }
+        // Of equals the oldest, whose own session is least likely to come back for it.
+        let fits = self.spares.iter().map(|it| it.fit(purpose)).enumerate();
+        let best = fits.rev().max_by_key(|(_, fit)| *fit);
+        let is_full = self.open() >= bounds.open;
+        let spare = best.filter(|(_, fit)| *fit != Fit::None || is_full);
+        (self.leased, self.last_grant) = (self.leased + 1, now);
+        Some(spare.and_then(|(index, _)| self.spares.remove(index)))
+    }
+
+    /// A spare that is to be closed, under a lease of its own. With `all`, any.
+    pub fn next_to_close(&mut self, now: Instant, all: bool) -> Option<Spare<Connection>> {
+        let is_stale = |it: &Spare<_>| now - it.since >= SPARE_TIME.min(it.state.wait_timeout / 2);
+        let is_surplus = all || self.open() > self.bounds().work;
+        let spare = self.spares.remove(
+            self.spares
+                .iter()
+                .position(|it| is_surplus || is_stale(it))?,
+        );
+        self.leased += 1;
+        spare
+    }
+}

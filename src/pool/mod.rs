@@ -1,0 +1,60 @@
+//! Who holds which server connection, and how a session moves from one to another.
+//!
+//! To *park* a session is to ask its connection what it holds, and to give that up only on a complete
+//! answer. To *resume* it is to log in again and put that state back. What cannot be carried *pins* it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `pin` | Why a session cannot move |
+//! | `detour` | Why a statement does not run on a replica |
+//! | `credential`, `vault` | The secrets that were learnt from logins |
+//! | `passport` | What it takes to log a session in again |
+//! | `base_tables` | Whether a read is as plain as its text |
+//! | `trail` | What a session has done since it was last asked |
+//! | `leftovers` | `ROW_COUNT()`, `FOUND_ROWS()` and the warnings, which asking destroys |
+//! | `saved_state` | A session's state, and the commands that put it back |
+//! | `counters`, `question` | Asking the server for that state |
+//! | `holder` | What a session shows of its connection, for choosing whom to park |
+//! | `bounds` | How many connections there may be |
+//! | `ledger` | The pure core: who has a connection, and who gets the next |
+//! | `server_pool` | One server's ledger under its lock, and the [`Lease`] |
+//! | `keeper` | The driver that counts the server's connections and has sessions parked |
+//! | `resume` | From a lease to a connection that has the session's state |
+//! | `pools` | [`Pools`], which is what the rest of the proxy holds |
+
+mod base_tables;
+mod bounds;
+mod counters;
+mod credential;
+mod detour;
+mod holder;
+mod keeper;
+mod ledger;
+mod leftovers;
+mod passport;
+mod pin;
+mod pools;
+mod question;
+mod resume;
+mod saved_state;
+mod server_pool;
+mod trail;
+mod vault;
+
+pub use base_tables::{named_base_tables, names_base_tables};
+pub use bounds::ServerCount;
+pub use counters::Counters;
+pub use credential::Credential;
+pub use detour::Detour;
+pub use holder::Order;
+pub use ledger::{Purpose, Spare};
+pub use leftovers::{Leftovers, Recall};
+pub use passport::Passport;
+pub use pin::Pin;
+pub use pools::{PRIMARY, Pools};
+pub use question::{Question, Syntax};
+pub use resume::{ResumeError, Resumed, resume};
+pub use saved_state::SavedState;
+pub use server_pool::{ConnectionUse, Grant, Lease, ServerPool};
+pub use trail::{Step, Trail};
+pub use vault::{AccountRecord, Vault};

@@ -1,0 +1,275 @@
+//! What a session keeps in order to move between connections, and what it follows for that.
+
+use std::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::time::{Sleep, sleep_until};
+
+use crate::admission::{ParsedStatement, ReplyEnd, SessionLink};
+use crate::pool::{
+    Counters, Lease, Leftovers, Passport, Pin, Pools, SavedState, ServerPool, Step, Trail,
+    named_base_tables,
+};
+use crate::sql::{Class, Effect, SessionUse};
+use crate::wire::{Ending, Status};
+
+/// How long a busy session keeps its connection while others wait, if it can leave it as it is, and
+/// if it must be asked. A move of the second kind costs the server as much as ten point selects.
+const TENURES: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(100)];
+
+pub struct Movable {
+    pub passport: Arc<Passport>,
+    pub link: SessionLink,
+    pub trail: Trail,
+    pub leftovers: Leftovers,
+    /// The server's last complete answer.
+    pub saved: Option<Arc<SavedState>>,
+    /// What was found since the last command, and is shown to operators.
+    pin: Option<Box<Pin>>,
+    pub has_moved: bool,
+    /// It has waited its turn for a connection, or there was no need.
+    pub may_work: bool,
+    /// It has had a command since it last told the pool that it is idle.
+    is_active: bool,
+    parks_between_statements: bool,
+    /// Its `wait_timeout`, while it is parked.
+    idle_limit: Option<pin::Pin<Box<Sleep>>>,
+    /// Only if there are replicas.
+    pub travel: Option<Box<Travel>>,
+}
+
+/// What decides whether a session may go to a replica.
+pub struct Travel {
+    /// The statements that have set up and begun a transaction which has done nothing yet.
+    pub opening: Vec<ParsedStatement>,
+    pub last_write: Instant,
+    /// The replica that it last read from, and when that read ended.
+    pub last_read: Option<(Arc<ServerPool>, Instant)>,
+    /// Its last statement that had a group was of a `replica_only` one.
+    pub is_replica_only: bool,
+    /// The server has confirmed that of the query which is under way.
+    pub has_no_view: bool,
+}
+
+impl Movable {
+    pub fn new(
+        passport: Passport,
+        link: SessionLink,
+        counters: Counters,
+        pools: &Pools,
+    ) -> Box<Self> {
+        Box::new(Self {
+            passport: Arc::new(passport),
+            link,
+            trail: Trail::new(counters),
+            leftovers: Leftovers::default(),
+            saved: None,
+            pin: None,
+            has_moved: false,
+            may_work: false,
+            is_active: true,
+            parks_between_statements: pools
+                .primary
+                .sharing()
+                .is_some_and(|it| it.parks_between_statements),
+            idle_limit: None,
+            travel: None,
+        })
+    }
+
+    /// The server has dropped the session's state.
+    pub fn start_afresh(&mut self, counters: Counters) {
+        // Neither a reset nor a change of user undoes it.
+        let has_set_option = self.trail.has_set_option;
+        (self.trail, self.leftovers) = (Trail::new(counters), Leftovers::default());
+        self.trail.has_set_option = has_set_option;
+        self.saved = self.saved.take().map(|it| Arc::new(it.after_reset()));
+        self.travel.iter_mut().for_each(|it| it.opening.clear());
+        self.show_pin(None);
+    }
+
+    pub fn travel(&mut self) -> &mut Travel {
+        self.travel.get_or_insert_with(|| {
+            Box::new(Travel {
+                opening: Vec::new(),
+                last_write: self.passport.account.last_write(),
+                last_read: None,
+                is_replica_only: false,
+                has_no_view: false,
+            })
+        })
+    }
+
+    pub fn has_only_opened(&self) -> bool {
+        self.travel
+            .as_ref()
+            .is_some_and(|it| !it.opening.is_empty())
+    }
+
+    pub fn found_pin(&self) -> Option<&Pin> {
+        self.pin.as_deref()
+    }
+
+    pub fn show_pin(&mut self, pin: Option<Pin>) {
+        if self.pin.as_deref() != pin.as_ref() {
+            self.link.set_pin(pin.clone());
+            self.pin = pin.map(Box::new);
+        }
+    }
+
+    /// For every command but a ping.
+    #[inline]
+    pub fn begin_command(&mut self, lease: Option<&Lease>) {
+        lease.inspect(|it| it.set_busy());
+        self.is_active = true;
+        if self.pin.is_some() && !self.is_pinned_for_good() {
+            self.show_pin(None);
+        }
+    }
+
+    fn is_pinned_for_good(&self) -> bool {
+        self.trail.lasting_pin().is_some() || self.passport.credential.is_err()
+    }
+
+    /// Tells the pool that the session is idle, and says whether it is to park at once.
+    #[inline]
+    pub fn end_command(&mut self, lease: Option<&Lease>, in_transaction: bool) -> bool {
+        self.idle_limit = None;
+        let Some(lease) = lease.filter(|_| std::mem::take(&mut self.is_active)) else {
+            return false;
+        };
+        let is_pinned = in_transaction || self.is_pinned_for_good();
+        lease.set_idle(is_pinned);
+        if self.parks_between_statements {
+            lease.order_parking();
+        } else if !lease.is_wanted() || is_pinned {
+            return false;
+        } else if lease.tenure() >= TENURES[usize::from(!self.trail.has_only_read())] {
+            lease.volunteer();
+        }
+        lease.order().is_some()
+    }
+
+    /// Ready when a parked session has been idle for its `wait_timeout`, as the server would find.
+    pub fn poll_idle_limit(&mut self, cx: &mut Context, since: Instant) -> Poll<Duration> {
+        let Some(limit) = self.saved.as_ref().map(|it| it.wait_timeout) else {
+            return Poll::Pending;
+        };
+        let timer = self
+            .idle_limit
+            .get_or_insert_with(|| Box::pin(sleep_until((since + limit).into())));
+        timer.as_mut().poll(cx).map(|()| limit)
+    }
+
+    /// Takes in a query that the server has answered, before its client hears of that.
+    #[inline]
+    pub fn follow(&mut self, statements: &[ParsedStatement], end: &ReplyEnd, at: Whereabouts) {
+        let (error, has_warnings) = match end.ending {
+            Ending::Error { code } => (Some(code), true),
+            Ending::Ok(Some(status)) => (None, status.contains(Status::HAS_WARNINGS)),
+            _ => (None, false),
+        };
+        let has_no_view = self
+            .travel
+            .as_mut()
+            .is_some_and(|it| std::mem::take(&mut it.has_no_view));
+        let mut previous = None;
+        for statement in statements
+            .iter()
+            .take_while(|it| it.ordinal <= end.marks.len())
+        {
+            let is_last = statement.ordinal == end.marks.len();
+            let error = error.filter(|_| is_last);
+            self.trail.follow(Step {
+                pattern: &statement.pattern,
+                effect: &statement.effect,
+                error,
+                is_whole: previous.replace(statement.ordinal) != Some(statement.ordinal),
+                has_no_view,
+            });
+            // Of the earlier results in a packet, the warnings are not known.
+            let has_warnings = has_warnings || !is_last;
+            self.leftovers.follow(
+                statement.shape(),
+                error.is_some(),
+                has_warnings,
+                statement.dialect.flavor(),
+            );
+        }
+        if at.was_in_transaction && !at.is_in_transaction {
+            self.trail.note_transaction_end();
+        }
+        if at.pool.replica.is_some() || at.pools.has_replicas() {
+            self.follow_travel(statements, end, has_no_view, at);
+        }
+    }
+
+    fn follow_travel(
+        &mut self,
+        statements: &[ParsedStatement],
+        end: &ReplyEnd,
+        has_no_view: bool,
+        at: Whereabouts,
+    ) {
+        let is_control = |it: &ParsedStatement| it.shape().class == Class::Control;
+        if at.pool.replica.is_some() {
+            let is_harmless = |it| is_control(it) || (has_no_view && it.shape().is_plain_read());
+            self.trail.counters.may_be_writable |= !statements.iter().all(is_harmless);
+            if !statements.iter().all(is_control) {
+                self.travel().last_read = Some((Arc::clone(at.pool), end.at));
+            }
+        } else {
+            // Outside a transaction only an XA COMMIT has anything to commit.
+            let is_harmless = |it: &ParsedStatement| {
+                (is_control(it) && !(it.effect == Effect::End && is_xa(it)))
+                    || (it.shape().is_plain_read()
+                        && named_base_tables(&it.pattern, &at.pool.backend))
+            };
+            if at.was_in_transaction || !statements.iter().all(is_harmless) {
+                self.note_write(end.at);
+            }
+        }
+
+        let opening = &mut self.travel().opening;
+        let [only] = statements else {
+            return opening.clear();
+        };
+        let sets_up = only
+            .shape()
+            .session
+            .contains(SessionUse::SETS_NEXT_TRANSACTION)
+            && only.shape().assigned.is_empty();
+        let begins = only.effect == Effect::Begin && !is_xa(only);
+        // Any earlier transaction, and what was set for it, has been committed by a BEGIN.
+        if at.was_in_transaction || end.ending.is_error() || !(sets_up || begins) {
+            opening.clear();
+        }
+        if (sets_up || begins) && !end.ending.is_error() {
+            opening.push(ParsedStatement {
+                sql: only.sql.to_vec().into(),
+                ..only.clone()
+            });
+        }
+    }
+
+    /// It may have written on the primary.
+    pub fn note_write(&mut self, now: Instant) {
+        self.passport.account.note_write(now);
+        self.travel().last_write = now;
+    }
+}
+
+pub(super) fn is_xa(statement: &ParsedStatement) -> bool {
+    statement.pattern.text_with_names().starts_with("XA")
+}
+
+/// Where a query has run.
+#[derive(Clone, Copy)]
+pub struct Whereabouts<'a> {
+    pub pools: &'a Pools,
+    pub pool: &'a Arc<ServerPool>,
+    pub was_in_transaction: bool,
+    pub is_in_transaction: bool,
+}
