@@ -15,6 +15,13 @@ const WARM: u32 = 2;
 const FLOOD: u32 = WARM + 4;
 const SETTLED: u32 = FLOOD + 5;
 
+pub const FLOOD_COLUMNS: [&str; 5] = [
+    "quiet tx/s",
+    "kept in the flood, %",
+    "quiet p99, ms",
+    "its rise, times",
+    "reports finished",
+];
 const WAYS: [Way; 3] = [Way::Direct, Way::Proxy, Way::Protected];
 
 pub struct Bench<'a> {
@@ -30,43 +37,48 @@ pub async fn until(start: Instant, seconds: u32) {
 }
 
 impl Bench<'_> {
+    /// Gives the [`FLOOD_COLUMNS`]. `prepare` is told the process id of OLTP.
+    pub async fn one_flood(
+        &self,
+        way: Way,
+        endpoint: &Endpoint,
+        prepare: impl AsyncFnOnce(u32),
+    ) -> [f64; 5] {
+        let Self { db, mix, .. } = *self;
+        let (start, end) = (Instant::now(), SETTLED + self.seconds);
+        let oltp = Oltp::start(db, endpoint, mix, end);
+        until(start, WARM / 2).await;
+        prepare(oltp.pid()).await;
+        until(start, FLOOD).await;
+        let flood = self
+            .reports
+            .for_way(way)
+            .flood(db, endpoint, usize::MAX)
+            .await;
+        until(start, SETTLED).await;
+        let before = flood.finished();
+        until(start, end).await;
+        let reports = flood.finished() - before;
+        flood.stop(db).await;
+
+        let transactions = oltp.finish().await;
+        let [quiet, flooded] = [(WARM, FLOOD), (SETTLED, end)]
+            .map(|(from, to)| transactions.during(from.into()..to.into()));
+        let (kept, rise) = (
+            100.0 * flooded.per_second / quiet.per_second,
+            flooded.p99_ms / quiet.p99_ms,
+        );
+        [quiet.per_second, kept, quiet.p99_ms, rise, reports as f64]
+    }
+
     /// Each way is compared with its own quiet seconds, just before.
     pub async fn flood(&self) {
-        let Self { db, mix, .. } = *self;
-        let columns = [
-            "quiet tx/s",
-            "kept in the flood, %",
-            "quiet p99, ms",
-            "its rise, times",
-            "reports finished",
-        ];
         let run = async |way: Way| {
-            let (endpoint, _proxy) = way.open(db).await;
-            let (start, end) = (Instant::now(), SETTLED + self.seconds);
-            let oltp = Oltp::start(db, &endpoint, mix, end);
-            until(start, FLOOD).await;
-            let flood = self
-                .reports
-                .for_way(way)
-                .flood(db, &endpoint, usize::MAX)
-                .await;
-            until(start, SETTLED).await;
-            let before = flood.finished();
-            until(start, end).await;
-            let reports = flood.finished() - before;
-            flood.stop(db).await;
-
-            let transactions = oltp.finish().await;
-            let [quiet, flooded] = [(WARM, FLOOD), (SETTLED, end)]
-                .map(|(from, to)| transactions.during(from.into()..to.into()));
-            let (kept, rise) = (
-                100.0 * flooded.per_second / quiet.per_second,
-                flooded.p99_ms / quiet.p99_ms,
-            );
-            [quiet.per_second, kept, quiet.p99_ms, rise, reports as f64]
+            let (endpoint, _proxy) = way.open(self.db).await;
+            self.one_flood(way, &endpoint, async |_| ()).await
         };
         let ways = [Way::Direct, Way::Proxy, Way::Ideal, Way::Protected];
-        let medians = self.plan.measure(&ways, columns, run).await;
+        let medians = self.plan.measure(&ways, FLOOD_COLUMNS, run).await;
         medians.expect("OLTP keeps at least 75%", |[_, kept, ..]| kept >= 75.0);
         medians.expect("its p99 rises at most 2.2 times", |[.., rise, _]| {
             rise <= 2.2

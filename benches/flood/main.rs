@@ -15,6 +15,7 @@ mod impatience;
 mod measure;
 mod mixes;
 mod oltp;
+mod on_replica;
 mod priorities;
 mod reports;
 
@@ -27,9 +28,10 @@ use cases::Bench;
 use measure::{Plan, Way};
 use mixes::{MIXES, Mix};
 use reports::Reports;
-use support::{Db, Flavor};
+use support::{Cluster, Db, Flavor};
 
 const CASES: [&str; 3] = ["flood", "reports-alone", "oltp-alone"];
+const BUFFER_POOL: &str = "--innodb-buffer-pool-size=512M";
 
 #[derive(Parser)]
 struct Options {
@@ -113,7 +115,7 @@ async fn main() -> ExitCode {
             MIXES.iter().map(|mix| mix.name).collect::<Vec<_>>(),
         ];
         eprintln!(
-            "No case matches '{}'. Names are {}/{}/{}, SERVER/impatience/direct|proxy and mysql/priorities.",
+            "No case matches '{}'. Names are {}/{}/{}, SERVER/replica/MIX, SERVER/impatience/direct|proxy and mysql/priorities.",
             options.filter.join(" "),
             flavors.join("|"),
             mixes.join("|"),
@@ -143,6 +145,19 @@ async fn run_queue_cases(flavor: Flavor, options: &Options) -> bool {
             has_run = true;
         }
     }
+    for mix in MIXES
+        .iter()
+        .filter(|it| is_wanted(&format!("replica/{}", it.name)))
+    {
+        let cluster = Cluster::start_with(flavor, 1, &[BUFFER_POOL], &[BUFFER_POOL]).await;
+        oltp::create_table(&cluster).await;
+        cluster.caught_up().await;
+        bench(&cluster, mix, options)
+            .await
+            .on_replica(&cluster)
+            .await;
+        has_run = true;
+    }
     if flavor == Flavor::MySql && is_wanted("priorities") {
         priorities::run(&server(flavor).await, &MIXES[1], options.seconds).await;
         has_run = true;
@@ -151,7 +166,7 @@ async fn run_queue_cases(flavor: Flavor, options: &Options) -> bool {
 }
 
 async fn server(flavor: Flavor) -> Db {
-    let db = Db::private(flavor, &["--innodb-buffer-pool-size=512M"]).await;
+    let db = Db::private(flavor, &[BUFFER_POOL]).await;
     oltp::create_table(&db).await;
     let cores = std::thread::available_parallelism().unwrap();
     println!(

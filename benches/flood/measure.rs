@@ -10,11 +10,13 @@ pub enum Way {
     /// With protection off and a single report client: the best that a queue can do.
     Ideal,
     Protected,
+    /// Protected, with a replica for the reports.
+    Replica,
 }
 
 impl Way {
     pub fn name(self) -> &'static str {
-        ["direct", "proxy", "ideal", "protected"][self as usize]
+        ["direct", "proxy", "ideal", "protected", "replica"][self as usize]
     }
 
     /// Each proxy is new, with no history.

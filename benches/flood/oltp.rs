@@ -53,6 +53,10 @@ impl Oltp {
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     pub async fn finish(self) -> Transactions {
         self.process.exited().await.success();
         let mut all = Vec::new();

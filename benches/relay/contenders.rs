@@ -13,6 +13,7 @@ use crate::policy::Policy;
 use crate::support::*;
 
 pub const HAPROXY: &str = "HAProxy";
+pub const PROXYSQL: &str = "ProxySQL";
 pub const OURS: &str = "wlm-proxy";
 
 /// What the relays that understand the protocol are set up with.
@@ -23,6 +24,18 @@ pub struct Setup {
     pub tls: bool,
     /// ProxySQL does not relay the file of a LOAD DATA LOCAL, and is then left out.
     pub uploads: bool,
+    /// How many connections to the server their clients share.
+    pub server_connections: Option<u32>,
+}
+
+impl Setup {
+    pub const PLAIN: Self = Self {
+        policy: Policy::Everyday,
+        threads: 1,
+        tls: false,
+        uploads: false,
+        server_connections: None,
+    };
 }
 
 pub struct Contender {
@@ -61,10 +74,22 @@ impl Contender {
         if let Some(binary) = options.proxysql.as_ref().filter(|_| !setup.uploads) {
             relays.push(Self::proxysql(db, binary, setup).await);
         }
-        relays.push(Self::ours(
-            OURS,
-            setup.policy.start(db, setup.threads).await,
-        ));
+        let proxy = match setup.server_connections {
+            Some(most) => {
+                let flags = [
+                    "--share-connections".into(),
+                    format!("--server-connections={most}"),
+                ];
+                setup
+                    .policy
+                    .launch(db, setup.threads)
+                    .args(flags)
+                    .start()
+                    .await
+            }
+            None => setup.policy.start(db, setup.threads).await,
+        };
+        relays.push(Self::ours(OURS, proxy));
         relays
     }
 
@@ -90,10 +115,11 @@ impl Contender {
         let config = format!(
             r#"admin_variables={{ mysql_ifaces="127.0.0.1:{admin}" }}
                mysql_variables={{ threads={threads}, interfaces="{address}", max_connections=12000, monitor_enabled=false }}
-               mysql_servers=({{ address="127.0.0.1", port={port}, hostgroup=0, max_connections=1000, use_ssl={tls} }})
+               mysql_servers=({{ address="127.0.0.1", port={port}, hostgroup=0, max_connections={connections}, use_ssl={tls} }})
                mysql_users=({{ username="{user}", password="{password}", default_hostgroup=0, max_connections=12000 }})
                mysql_query_rules=({rules})"#,
             threads = setup.threads,
+            connections = setup.server_connections.unwrap_or(1_000),
             tls = u8::from(setup.tls),
             admin = free_port(),
             port = db.server.address.port(),
@@ -123,7 +149,7 @@ impl Contender {
         })
         .await;
         Self {
-            name: "ProxySQL",
+            name: PROXYSQL,
             endpoint,
             relay: Relay::Other(process, Some(dir)),
         }
@@ -160,7 +186,7 @@ pub async fn close_all(db: &Db, sessions: Vec<Raw>) {
     );
     // A relay that pools its server connections keeps a few.
     eventually("the server to close them", async || {
-        db.value(&sql).await.parse::<u32>().unwrap() < 100
+        db.value(&sql).await.parse::<u32>().unwrap() <= 100
     })
     .await;
 }

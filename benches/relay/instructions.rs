@@ -8,12 +8,16 @@ use crate::support::*;
 use crate::workloads::NEW_PATTERN;
 use crate::{Options, verdict};
 
-pub const CASES: [&str; 4] = [
+pub const CASES: [&str; 5] = [
     "instructions/point-1-client",
     "instructions/point-32-clients",
+    SHARED,
     "instructions/point-prepared",
     "instructions/new-patterns",
 ];
+/// The case before it, with connections shared and to spare.
+const SHARED: &str = "instructions/point-32-clients-shared";
+const SHARING_CEILING: f64 = 1.02;
 const CEILING: f64 = 8_000.0;
 const STATEMENTS: u32 = 20_000;
 
@@ -25,18 +29,27 @@ pub async fn run(db: &Db, options: &Options) {
     let loads = [
         (point(false), 1),
         (point(false), 32),
+        (point(false), 32),
         (point(true), 32),
         (Script::Numbered(NEW_PATTERN.into()), 32),
     ];
+    let mut previous = None;
     for (case, (script, clients)) in CASES
         .into_iter()
         .zip(loads)
         .filter(|(case, _)| options.wants(case))
     {
         let count = count(db, &Load::new(db, &script, clients, false), case, options).await;
-        print!("\n{case:<32}{count:>8.0} instructions a statement");
-        match script {
-            Script::Oltp { .. } => println!("; {}", verdict(count, CEILING)),
+        print!("\n{case:<40}{count:>8.0} instructions a statement");
+        match (script, previous.replace(count)) {
+            (_, Some(unshared)) if case == SHARED => {
+                let ratio = count / unshared;
+                println!(
+                    "; {ratio:.3} of the last, {}",
+                    verdict(ratio, SHARING_CEILING)
+                );
+            }
+            (Script::Oltp { .. }, _) => println!("; {}", verdict(count, CEILING)),
             _ => println!(),
         }
     }
@@ -52,7 +65,12 @@ async fn count(db: &Db, load: &Load, case: &str, options: &Options) -> f64 {
         "--tool=callgrind",
         &format!("--callgrind-out-file={}", file.display()),
     ];
-    let proxy = Policy::Everyday.launch(db, 1).under(valgrind).start().await;
+    let proxy = Policy::Everyday
+        .launch(db, 1)
+        .args((case == SHARED).then_some("--share-connections"))
+        .under(valgrind)
+        .start()
+        .await;
     let mut totals = Vec::new();
     for (dump, events) in (1..).zip([1_000, 1_000, 1_000 + STATEMENTS]) {
         let sysbench = load.start(db, &proxy, &["--time=0", &format!("--events={events}")]);

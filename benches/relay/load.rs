@@ -12,7 +12,7 @@ use crate::support::*;
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/relay/statement.lua");
 const TABLE_SIZE: &str = "--table-size=100000";
 /// Left out at each end of a run, so that logging in and out is not charged to the statements.
-const MARGIN: Duration = Duration::from_millis(150);
+pub const MARGIN: Duration = Duration::from_millis(150);
 
 pub enum Script {
     Oltp {
@@ -145,19 +145,11 @@ impl Load {
 
         let statements = after.statements - before.statements;
         assert!(statements > 0.0, "no statement ran:\n{report}");
-        let spent = after
-            .cpu
-            .iter()
-            .map(|(thread, cpu)| cpu - before.cpu.get(thread).unwrap_or(&0.0));
-        let mut cpu_by_thread: Vec<f64> = spent
-            .map(|nanoseconds| nanoseconds / 1e3 / statements)
-            .collect();
-        cpu_by_thread.sort_by(|a, b| b.total_cmp(a));
         Measured {
             per_second: statements / (after.at - before.at).as_secs_f64(),
             p50: percentile(&report, 0.5),
             p99: percentile(&report, 0.99),
-            cpu_by_thread,
+            cpu_by_thread: cpu_per_statement(&before.cpu, &after.cpu, statements),
         }
     }
 }
@@ -187,7 +179,7 @@ impl Reading {
 }
 
 /// From schedstat, which counts user and kernel time in nanoseconds where stat counts 10 ms ticks.
-fn cpu_by_thread(process: &Process) -> BTreeMap<String, f64> {
+pub fn cpu_by_thread(process: &Process) -> BTreeMap<String, f64> {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
     let read = |thread: fs::DirEntry| {
         let text = fs::read_to_string(thread.path().join("schedstat")).ok()?;
@@ -197,6 +189,20 @@ fn cpu_by_thread(process: &Process) -> BTreeMap<String, f64> {
         ))
     };
     threads.flatten().filter_map(read).collect()
+}
+
+/// In µs, by thread and largest first.
+pub fn cpu_per_statement(
+    before: &BTreeMap<String, f64>,
+    after: &BTreeMap<String, f64>,
+    statements: f64,
+) -> Vec<f64> {
+    let spent = after
+        .iter()
+        .map(|(thread, cpu)| cpu - before.get(thread).unwrap_or(&0.0));
+    let mut each = Vec::from_iter(spent.map(|nanoseconds| nanoseconds / 1e3 / statements));
+    each.sort_by(|a, b| b.total_cmp(a));
+    each
 }
 
 /// From sysbench's histogram, whose lines are `milliseconds |*** count`.

@@ -8,9 +8,11 @@ mod support;
 
 mod admin;
 mod contenders;
+mod crowd;
 mod instructions;
 mod load;
 mod memory;
+mod moving;
 mod policy;
 mod table;
 mod workloads;
@@ -56,6 +58,7 @@ async fn main() -> ExitCode {
     let workloads = workloads::all();
     let names = workloads.iter().map(|workload| workload.name);
     let names: Vec<_> = names
+        .chain(moving::CASES)
         .chain(instructions::CASES)
         .chain(memory::CASES)
         .chain(admin::CASES)
@@ -85,6 +88,7 @@ async fn main() -> ExitCode {
     );
 
     table::run(&db, &options, &workloads).await;
+    moving::run(&db, &options).await;
     instructions::run(&db, &options).await;
     memory::run(&db, &options).await;
     admin::run(&db, &options).await;

@@ -4,20 +4,16 @@ use std::fs;
 
 use crate::contenders::{Contender, OURS, Setup, close_all, idle_sessions};
 use crate::load::{Load, Script};
+use crate::moving::CONNECTIONS;
 use crate::policy::Policy;
 use crate::support::{Db, Proxy};
 use crate::workloads::NEW_PATTERN;
 use crate::{Options, verdict};
 
-pub const CASES: [&str; 4] = [START, IDLE, RESULT, PATTERNS];
-const SETUP: Setup = Setup {
-    policy: Policy::Everyday,
-    threads: 1,
-    tls: false,
-    uploads: false,
-};
+pub const CASES: [&str; 5] = [START, IDLE, PARKED, RESULT, PATTERNS];
 const START: &str = "memory/start";
 const IDLE: &str = "memory/idle-session";
+const PARKED: &str = "memory/parked-session";
 const RESULT: &str = "memory/huge-result";
 const PATTERNS: &str = "memory/full-pattern-table";
 
@@ -32,7 +28,14 @@ pub async fn run(db: &Db, options: &Options) {
         report(START, proxy.memory("VmRSS") as f64 / MIB, "MiB", 15.0);
     }
     if options.wants(IDLE) {
-        per_idle_session(db, options).await;
+        per_idle_session(db, options, IDLE, Setup::PLAIN).await;
+    }
+    if options.wants(PARKED) {
+        let setup = Setup {
+            server_connections: Some(CONNECTIONS),
+            ..Setup::PLAIN
+        };
+        per_idle_session(db, options, PARKED, setup).await;
     }
     if options.wants(RESULT) {
         report(
@@ -61,9 +64,9 @@ fn report(case: &str, value: f64, unit: &str, ceiling: f64) {
     );
 }
 
-async fn per_idle_session(db: &Db, options: &Options) {
-    println!("\n{IDLE}");
-    for relay in Contender::relays(db, options, SETUP).await {
+async fn per_idle_session(db: &Db, options: &Options, case: &str, setup: Setup) {
+    println!("\n{case}");
+    for relay in Contender::relays(db, options, setup).await {
         let resident = || relay.process().unwrap().memory("VmRSS") as f64;
         // The first sessions pay for code and tables that all of them share.
         let mut sessions = idle_sessions(db, &relay.endpoint, 100).await;

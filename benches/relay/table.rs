@@ -11,8 +11,8 @@ const WITHOUT_RULES: &str = "  without rules";
 const MEAN_CEILING: f64 = 0.98;
 
 /// One contender's runs of one workload, a run per round.
-struct Runs {
-    name: &'static str,
+pub struct Runs {
+    pub name: &'static str,
     runs: Vec<Measured>,
 }
 
@@ -22,7 +22,7 @@ impl Runs {
     }
 
     /// Compares CPU time round by round, because a machine's speed drifts.
-    fn against(&self, other: &Self, compare: impl Fn(f64, f64) -> f64) -> f64 {
+    pub fn against(&self, other: &Self, compare: impl Fn(f64, f64) -> f64) -> f64 {
         median(
             self.runs
                 .iter()
@@ -43,7 +43,7 @@ pub async fn run(db: &Db, options: &Options, workloads: &[Workload]) {
         let all = measure(db, options, workload).await;
         let named = |name| all.iter().find(|runs| runs.name == name).unwrap();
         let (ours, haproxy) = (named(OURS), named(HAPROXY));
-        print(workload, &all, haproxy);
+        print(workload.name, &all, haproxy);
 
         let cpu = ours.median(Measured::cpu);
         match workload.goal {
@@ -106,6 +106,7 @@ async fn measure(db: &Db, options: &Options, workload: &Workload) -> Vec<Runs> {
         threads: workload.threads,
         tls: workload.tls,
         uploads: matches!(&workload.script, Script::Repeat(sql) if sql.starts_with("LOAD DATA")),
+        server_connections: None,
     };
     contenders.extend(Contender::relays(db, options, setup).await);
     if matches!(workload.goal, Goal::AddedByRules(_)) {
@@ -115,6 +116,23 @@ async fn measure(db: &Db, options: &Options, workload: &Workload) -> Vec<Runs> {
         ));
     }
     let load = Load::new(db, &workload.script, workload.clients, workload.tls);
+    let run = async |through: &Contender| {
+        let (endpoint, process) = (&through.endpoint, through.process());
+        let idle = idle_sessions(db, endpoint, workload.idle).await;
+        let run = load.measure(db, endpoint, process, options.seconds).await;
+        if !idle.is_empty() {
+            close_all(db, idle).await;
+        }
+        run
+    };
+    in_rounds(options, &contenders, run).await
+}
+
+pub async fn in_rounds(
+    options: &Options,
+    contenders: &[Contender],
+    run: impl AsyncFn(&Contender) -> Measured,
+) -> Vec<Runs> {
     let mut all: Vec<Runs> = contenders
         .iter()
         .map(|it| Runs {
@@ -126,29 +144,16 @@ async fn measure(db: &Db, options: &Options, workload: &Workload) -> Vec<Runs> {
         // Each round begins with another contender, so that none always follows the same one.
         for turn in round..round + contenders.len() {
             let index = turn % contenders.len();
-            let contender = &contenders[index];
-            let idle = idle_sessions(db, &contender.endpoint, workload.idle).await;
-            let run = load
-                .measure(
-                    db,
-                    &contender.endpoint,
-                    contender.process(),
-                    options.seconds,
-                )
-                .await;
-            all[index].runs.push(run);
-            if !idle.is_empty() {
-                close_all(db, idle).await;
-            }
+            all[index].runs.push(run(&contenders[index]).await);
         }
     }
     all
 }
 
-fn print(workload: &Workload, all: &[Runs], haproxy: &Runs) {
+pub fn print(case: &str, all: &[Runs], base: &Runs) {
     println!(
         "\n{:<28}{:>12}{:>10}{:>10}{:>10}{:>18}{:>12}",
-        workload.name, "statements/s", "p50 µs", "p99 µs", "CPU µs", "least..most", "vs HAProxy"
+        case, "statements/s", "p50 µs", "p99 µs", "CPU µs", "least..most", "CPU ratio"
     );
     for runs in all {
         print!(
@@ -168,7 +173,7 @@ fn print(workload: &Workload, all: &[Runs], haproxy: &Runs) {
             );
             print!(
                 "{cpu:>10.1}{range:>18}{:>12.2}",
-                runs.against(haproxy, |ours, theirs| ours / theirs)
+                runs.against(base, |ours, theirs| ours / theirs)
             );
         }
         println!();

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -17,10 +18,11 @@ use super::refusal::Refusal;
 use super::registry::{Registry, SessionEntry, SessionStatus};
 use crate::backend::Activity;
 use crate::groups::protection::{
-    Controller, Lane, Member, Pool, ShortFirst, Sleepers, Stake, TICK, Waiter,
+    Controller, Lane, Member, Pool, Reading, ShortFirst, Sleepers, Stake, TICK, Waiter,
 };
 use crate::groups::{Limit, Route, Tree};
 use crate::policy::Policy;
+use crate::pool::PRIMARY;
 use crate::ticker::ticker;
 use crate::workload::Client;
 
@@ -29,8 +31,8 @@ pub(super) struct LaneKeeper<'a> {
     queues: &'a Queues,
     canceller: &'a Canceller,
     protection: &'a Protection,
-    /// By the declared path of their adaptive group.
-    controllers: HashMap<Arc<str>, Controller>,
+    /// By their adaptive group.
+    controllers: HashMap<Route, Controller>,
     /// By the name of their queue in a lane.
     orders: HashMap<Arc<str>, ShortFirst>,
     pools: HashMap<PoolKey, Pool>,
@@ -208,7 +210,7 @@ impl<'a> LaneKeeper<'a> {
         let (Some(query), Some(started)) = (query, status.lifecycle.started()) else {
             return;
         };
-        census.working += u32::from(status.meter.is_working());
+        census.working += u32::from(status.meter.is_working() && entry.is_on_primary.load(Relaxed));
         if status.meter.activity == Some(Activity::LockWait) {
             census.lock_waits.extend(query.limits.route.clone());
         }
@@ -359,12 +361,8 @@ impl<'a> LaneKeeper<'a> {
     fn adapt_limits(&mut self, tree: &Tree, census: &Census) {
         let lane = |route: &Route| {
             let group = self.queues.read(|scheduler| scheduler.group(route))?;
-            let count = |routes: &[Route]| {
-                routes
-                    .iter()
-                    .filter(|it| it.is_within(route.declared()))
-                    .count() as u32
-            };
+            let count =
+                |routes: &[Route]| routes.iter().filter(|it| it.is_below(route)).count() as u32;
             let running = group.running - group.asleep;
             Some(Lane {
                 running,
@@ -375,12 +373,18 @@ impl<'a> LaneKeeper<'a> {
                     && matches!(group.limit_reached, Some(Limit::Adaptive { .. })),
             })
         };
-        let lanes: Vec<_> = tree
-            .adaptive_groups()
+        let pools = self.protection.siting.pools.all();
+        let groups =
+            tree.adaptive_groups(&Vec::from_iter(pools.iter().map(|it| Arc::clone(&it.name))));
+        let loads_primary = |route: &Route| route.server().is_none_or(|it| it == PRIMARY);
+        let lanes: Vec<_> = groups
+            .iter()
             .filter_map(|route| Some((route, lane(route)?)))
             .collect();
         let now = Instant::now();
-        let is_calm = lanes.iter().all(|(_, lane)| lane.running == 0);
+        let is_calm = lanes
+            .iter()
+            .all(|(route, lane)| lane.running == 0 || !loads_primary(route));
         let reading = self
             .protection
             .triage
@@ -388,17 +392,20 @@ impl<'a> LaneKeeper<'a> {
         let runs = std::mem::take(&mut *self.protection.runs.lock());
         let mut before = std::mem::take(&mut self.controllers);
         for (route, lane) in lanes {
-            let own = runs.iter().filter(|(it, _)| it.is_within(route.declared()));
+            let own = runs.iter().filter(|(it, _)| it.is_below(route));
             let own: Vec<_> = own.map(|(_, run)| *run).collect();
-            let mut controller = before
-                .remove(route.declared())
-                .unwrap_or_else(|| Controller::new(now));
+            let mut controller = before.remove(route).unwrap_or_else(|| Controller::new(now));
+            // Short statements are heard on the primary alone.
+            let reading = if loads_primary(route) {
+                reading
+            } else {
+                Reading::default()
+            };
             let limit = controller.observe(now, lane, reading, &own);
-            tracing::trace!(group = %route.declared(), limit, ?lane, %reading, ended = own.len(), "adaptive limit");
+            tracing::trace!(group = %route.name(), limit, ?lane, %reading, ended = own.len(), "adaptive limit");
             self.queues
                 .change(|scheduler, woken| scheduler.adapt(now, route, limit, woken));
-            self.controllers
-                .insert(Arc::clone(route.declared()), controller);
+            self.controllers.insert(route.clone(), controller);
         }
     }
 }

@@ -24,7 +24,7 @@
 //! | `idle_monitor` | Rules on idle sessions |
 //! | `pacer` | Telling the scheduler how far the replicas lag |
 //! | `liveness` | Closing sessions when the server answers nobody |
-//! | `protection`, `lanes` | Long statements to their lane, and adaptive limits |
+//! | `protection`, `siting`, `lanes` | Long statements to their lane and server, and adaptive limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
 //! | `view`, `session_view`, `explain` | What operators see |
 //! | `service` | [`Admission`], which holds these together |
@@ -67,6 +67,7 @@ mod session_caps;
 mod session_facts;
 mod session_view;
 mod shedder;
+mod siting;
 mod statement;
 mod template_cache;
 mod victims;

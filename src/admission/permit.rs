@@ -163,9 +163,6 @@ impl<'a> Permit<'a> {
         status.lifecycle.await_connection();
         let tree = &self.session.admission.policy.load().tree;
         let query = status.query.as_deref();
-        let limits = query.map(|it| &it.limits);
-        let of_group = tree.queue_time(limits.and_then(|it| it.route.as_ref()));
-        let of_rule = limits.and_then(|it| it.queue_timeout);
         Itinerary {
             statements: query
                 .iter()
@@ -174,7 +171,7 @@ impl<'a> Permit<'a> {
                 .collect(),
             replica_route: query.and_then(|it| it.replica_route().cloned()),
             arrived: status.lifecycle.since(),
-            patience: of_rule.map_or(of_group, |it| it.min(of_group)),
+            patience: query.map_or(tree.queue_time(None), |it| it.limits.patience(tree)),
         }
     }
 
@@ -212,12 +209,19 @@ impl<'a> Permit<'a> {
         self.refusal().unwrap_or(refusal)
     }
 
+    /// Its slot is for a replica, which it cannot use. It may then be queued again.
+    pub fn requeue(&mut self, detour: Detour) -> Result<(), Box<Refusal>> {
+        self.turn = self.session.requeue(detour)?;
+        Ok(())
+    }
+
     /// It is about to be sent.
     pub fn connect(&self, detour: Option<Detour>) -> Result<(), Box<Refusal>> {
         let mut status = self.session.entry.status.lock();
         status.lifecycle.connect(Instant::now());
         if let Some(query) = &mut status.query {
-            (query.awaits, query.detour) = (None, detour.map(Box::new));
+            query.awaits = None;
+            query.detour = detour.map(Box::new).or(query.detour.take());
         }
         status
             .lifecycle

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::siting::Reach;
 use crate::groups::protection::{Case, Conduct, PoolFull, Sighting};
 
 #[derive(Default)]
@@ -14,6 +15,10 @@ pub(super) struct Placement {
     pub holds_locks: bool,
     /// It has been put ahead of longer queries in its lane.
     pub is_promoted: bool,
+    /// What was found when it had a slot for a replica, and could not use it.
+    pub reach: Option<Box<Reach>>,
+    pub in_transaction: bool,
+    pub lacks_autocommit: bool,
 }
 
 #[derive(Default)]

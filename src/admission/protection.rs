@@ -4,6 +4,7 @@
 //! A statement in a lane still belongs to its leaf as far as rules go; only its slot is elsewhere.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,9 +13,11 @@ use tokio::sync::Notify;
 use super::meter::Meter;
 use super::query::{Query, Routing};
 use super::registry::SessionEntry;
+use super::siting::{LaneRequest, Reach, Siting};
 use super::statement::ParsedStatement;
 use crate::groups::protection::{LaneRun, PoolFull, Sender, Timing, Triage, is_known_long};
 use crate::groups::{DEFAULT_LONG_QUERY_TIME, Route, Tree};
+use crate::pool::{Detour, Pin};
 use crate::workload::{Client, Facts, Progress};
 
 /// How many of the runs that end in one tick are passed on to the controllers.
@@ -22,6 +25,7 @@ const RUNS_PER_TICK: usize = 256;
 
 pub(super) struct Protection {
     pub triage: Triage,
+    pub siting: Siting,
     /// A waiter in a lane may be able to start before the next tick.
     pub waiter_freed: Notify,
     /// The queries that have ended in adaptive groups since the last tick.
@@ -53,34 +57,97 @@ fn long_time(query: &Query, of: impl Fn(&Route) -> Option<Duration>) -> Option<D
     covered.filter_map(|it| of(&it.route)).min()
 }
 
-fn hand_over(query: &mut Query, is_in_lane: bool, client: &Arc<Client>, tree: &Tree) {
-    for (statement, routing) in query.routed_mut() {
-        let handover = tree.long_queries(&routing.route);
-        let path = handover
-            .filter(|_| is_in_lane && is_covered(routing))
-            .map(|(_, path)| path);
-        if path != routing.lane.as_ref().map(|lane| &**lane.declared()) {
-            let facts = statement.facts(client, routing.asked, Progress::default());
-            routing.lane = path.and_then(|path| tree.target(path, &facts));
-        }
+fn reach(query: &Query, entry: &SessionEntry, is_running: bool) -> Reach {
+    let placement = &query.placement;
+    let attachment = entry.attachment.lock();
+    let pool = attachment.thread().map(|it| Arc::clone(&it.pool));
+    match (pool, attachment.pin().filter(|it| it.is_lasting())) {
+        (Some(pool), _) if is_running => Reach::Only(pool),
+        (Some(pool), _) if placement.in_transaction && pool.replica.is_some() => Reach::Only(pool),
+        _ if placement.in_transaction => Reach::Primary(Detour::Pinned(Pin::Transaction)),
+        _ if placement.lacks_autocommit => Reach::Primary(Detour::NoAutocommit),
+        _ if query.statements.len() > 1 => Reach::Primary(Detour::Packet),
+        (_, Some(pin)) => Reach::Primary(Detour::Pinned(pin.clone())),
+        _ => placement.reach.as_deref().cloned().unwrap_or_default(),
     }
 }
 
-/// The lane to which the statement's history sends it, for `wlm explain`.
-pub(super) fn known_lane(routing: &Routing, facts: &Facts, tree: &Tree) -> Option<Route> {
-    let (long, path) = routing
-        .route
-        .long_queries()
-        .filter(|_| is_covered(routing))?;
-    is_known_long(facts.pattern, Instant::now(), long).then(|| tree.target(path, facts))?
+/// Where a query is to take its slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Handover {
+    Leaf,
+    Lane,
+    /// In the lane, on the server that runs it.
+    Running,
 }
 
 impl Protection {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(now: Instant, siting: Siting) -> Self {
         Self {
+            siting,
             triage: Triage::new(now),
             waiter_freed: Notify::new(),
             runs: Mutex::default(),
+        }
+    }
+
+    pub fn hand_over(
+        &self,
+        query: &mut Query,
+        to: Handover,
+        entry: &SessionEntry,
+        client: &Arc<Client>,
+        tree: &Tree,
+    ) {
+        for index in 0..query.routings.len() {
+            let routing = &query.routings[index];
+            let path = tree.long_queries(&routing.route).map(|(_, path)| path);
+            let path = path.filter(|_| to != Handover::Leaf && is_covered(routing));
+            let present = routing.lane.as_ref();
+            let was_sited = present.is_some_and(|it| it.server().is_some());
+            if path == present.map(|lane| &**lane.declared()) && !was_sited {
+                continue;
+            }
+            let statement = &query.statements[routing.statement];
+            let facts = statement.facts(client, routing.asked, Progress::default());
+            let (lane, detour) = match path {
+                Some(path) if tree.is_per_server(path) => {
+                    let request = LaneRequest {
+                        tree,
+                        path,
+                        facts: &facts,
+                        leaf: &routing.route,
+                        present,
+                    };
+                    let reach = reach(query, entry, to == Handover::Running);
+                    self.siting.lane(&request, &reach)
+                }
+                _ => (path.and_then(|path| tree.target(path, &facts)), None),
+            };
+            if to != Handover::Running {
+                query.detour = detour.map(Box::new);
+            }
+            query.routings[index].lane = lane;
+        }
+    }
+
+    /// The lane to which the statement's history sends it, for `wlm explain`.
+    pub fn known_lane(&self, routing: &Routing, facts: &Facts, tree: &Tree) -> Option<Route> {
+        let leaf = &routing.route;
+        let (long, path) = leaf.long_queries().filter(|_| is_covered(routing))?;
+        if !is_known_long(facts.pattern, Instant::now(), long) {
+            return None;
+        }
+        let request = LaneRequest {
+            tree,
+            path,
+            facts,
+            leaf,
+            present: None,
+        };
+        match tree.is_per_server(path) {
+            true => self.siting.lane(&request, &Reach::Anywhere).0,
+            false => tree.target(path, facts),
         }
     }
 
@@ -91,13 +158,11 @@ impl Protection {
         query: &mut Query,
         entry: &SessionEntry,
         client: &Arc<Client>,
-        holds_locks: bool,
         tree: &Tree,
     ) {
-        query.placement.holds_locks = holds_locks;
         let long = long_time(query, |route| Some(route.long_queries()?.0));
         if self.place(now, query, entry, long) {
-            hand_over(query, true, client, tree);
+            self.hand_over(query, Handover::Lane, entry, client, tree);
         }
     }
 
@@ -111,8 +176,11 @@ impl Protection {
         tree: &Tree,
     ) {
         let long = long_time(query, |route| Some(tree.long_queries(route)?.0));
-        let is_in_lane = self.place(now, query, entry, long);
-        hand_over(query, is_in_lane, client, tree);
+        let to = match self.place(now, query, entry, long) {
+            true => Handover::Lane,
+            false => Handover::Leaf,
+        };
+        self.hand_over(query, to, entry, client, tree);
     }
 
     fn open_case(&self, query: &mut Query, long: Option<Duration>) {
@@ -191,7 +259,7 @@ impl Protection {
                 .triage
                 .follow(Instant::now(), case, timing, meter.is_working(), sender)
         {
-            hand_over(query, true, client, tree);
+            self.hand_over(query, Handover::Running, entry, client, tree);
         }
     }
 
@@ -215,9 +283,10 @@ impl Protection {
         let is_cut_short =
             was_stopped || query.statements.last().is_some_and(|it| it.ordinal > last);
         let adaptive = query.limits.route.as_ref().filter(|it| it.is_adaptive());
+        let is_witness = adaptive.is_none() && entry.is_on_primary.load(Relaxed);
         if self
             .triage
-            .finish(now, case, timing, is_cut_short, adaptive.is_none(), sender)
+            .finish(now, case, timing, is_cut_short, is_witness, sender)
         {
             self.waiter_freed.notify_one();
         }

@@ -75,21 +75,14 @@ impl Query {
     /// must run there decides.
     #[inline]
     pub fn replica_route(&self) -> Option<&Route> {
-        let routes = self
-            .routings
-            .iter()
-            .flat_map(|it| [it.slot_route(), &it.route]);
+        let routes = self.routings.iter().flat_map(|it| match it.slot_route() {
+            slot if slot.server().is_some() => [slot, slot],
+            slot => [slot, &it.route],
+        });
         let with_policy = routes.filter_map(|it| Some((it.replicas()?.is_only, it)));
         with_policy
             .min_by_key(|(is_only, _)| !is_only)
             .map(|(_, it)| it)
-    }
-
-    pub fn routed_mut(&mut self) -> impl Iterator<Item = (&ParsedStatement, &mut Routing)> {
-        let statements = &self.statements;
-        self.routings
-            .iter_mut()
-            .map(|it| (&statements[it.statement], it))
     }
 
     /// The statement that stands for the query: the first that is work.
@@ -246,6 +239,12 @@ impl EffectiveLimits {
                 self.execution_limit = Some((limit, Arc::clone(group)));
             }
         }
+    }
+
+    /// How long the query may wait in all.
+    pub fn patience(&self, tree: &Tree) -> Duration {
+        let of_group = tree.queue_time(self.route.as_ref());
+        self.queue_timeout.map_or(of_group, |it| it.min(of_group))
     }
 
     /// The time limit that a query has passed after running for `executing`.

@@ -29,6 +29,7 @@ use super::session_caps::SessionCaps;
 use super::session_facts::{IdleSession, Observer};
 use super::session_view::SessionView;
 use super::shedder::Shedder;
+use super::siting::Siting;
 use super::statement::Source;
 use super::view::LiveQuery;
 use super::wait_graph::WaitGraph;
@@ -86,9 +87,15 @@ impl Admission {
                 journal: Arc::clone(&journal),
             },
             session_caps: SessionCaps::new(Arc::clone(&journal)),
+            protection: Protection::new(
+                Instant::now(),
+                Siting {
+                    pools: Arc::clone(&pools),
+                    queues: Arc::clone(&queues),
+                },
+            ),
             queues,
             journal,
-            protection: Protection::new(Instant::now()),
             liveness: Liveness::new(limits.server_silence),
             wait_graph: Arc::default(),
             pools,
@@ -176,6 +183,14 @@ impl Admission {
             parked: count(|it| it.thread().is_none()),
             pinned: count(|it| it.pin().is_some()),
         }
+    }
+
+    /// How many queries this server is running.
+    pub fn running_on(&self, pool: &ServerPool) -> usize {
+        let runs_there = |it: &&Arc<SessionEntry>| {
+            it.status.lock().lifecycle.started().is_some() && it.thread_on(&pool.backend).is_some()
+        };
+        self.registry.busy().iter().filter(runs_there).count()
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -327,7 +342,7 @@ impl Admission {
         statements
             .iter()
             .take(most)
-            .map(|it| Explanation::of(it, client, &policy))
+            .map(|it| Explanation::of(it, client, &policy, &self.protection))
             .collect()
     }
 

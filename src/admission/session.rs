@@ -15,14 +15,17 @@ use super::judge::Judge;
 use super::last_statement::blank_pattern;
 use super::lifecycle::{Arrival, Clearance};
 use super::link::SessionLink;
+use super::protection::Handover;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Turn;
 use super::refusal::Refusal;
 use super::registry::{End, SessionEntry, SessionStatus};
 use super::service::Admission;
+use super::siting::Reach;
 use super::statement::ParsedStatement;
 use crate::groups::{self, Claim, QueueRefusal, Ticket};
 use crate::net::{Fault, Party};
+use crate::pool::Detour;
 use crate::sql::Priority;
 use crate::workload::Client;
 
@@ -50,6 +53,7 @@ pub struct AdmitRequest<'a> {
     pub priority: Priority,
     pub holdings: &'a Holdings,
     pub in_read_only_transaction: bool,
+    pub has_autocommit: bool,
 }
 
 /// The state in which a query has left its session.
@@ -158,7 +162,7 @@ impl SessionHandle {
     pub(super) fn arrive(&mut self, request: &AdmitRequest) -> Result<Option<Turn>, Box<Refusal>> {
         let mut query = self.query.take().unwrap_or_default();
         let now = Instant::now();
-        if let Err(refusal) = self.route(now, request.priority, &mut query) {
+        if let Err(refusal) = self.route(now, request, &mut query) {
             return Err(self.turn_down(query, refusal));
         }
         let mut claim = self.claim(request.holdings.held(), &query);
@@ -203,29 +207,71 @@ impl SessionHandle {
         Ok(turn)
     }
 
+    /// For a query that has a slot for a replica and must run on the primary: it waits for one there.
+    pub(super) fn requeue(&mut self, detour: Detour) -> Result<Option<Turn>, Box<Refusal>> {
+        let Admission {
+            protection,
+            queues,
+            canceller,
+            ..
+        } = &*self.admission;
+        let (now, tree) = (Instant::now(), &self.admission.policy.load().tree);
+        let status = &mut *self.entry.status.lock();
+        let mut turn = None;
+        if status.lifecycle.is_connecting()
+            && let Some(query) = &mut status.query
+        {
+            query.placement.reach = Some(Box::new(match detour {
+                Detour::Stale => Reach::FreshAsOf(now),
+                detour => Reach::Primary(detour),
+            }));
+            protection.hand_over(query, Handover::Lane, &self.entry, &self.client, tree);
+            query.limits = EffectiveLimits::of(&query.routings);
+            let left = query.limits.patience(tree);
+            let left = left.saturating_sub(now - status.lifecycle.since());
+            let arrival = query.limits.route.as_ref().map(|route| {
+                let slot_request = groups::SlotRequest {
+                    route,
+                    priority: query.limits.priority,
+                    queue_timeout: Some(left),
+                    claim: self.claim(self.published.held, query),
+                };
+                self.ask_for_slot(now, slot_request, None, &mut turn)
+            });
+            self.may_use_replicas = query.replica_route().is_some();
+            match arrival.unwrap_or(Ok(Arrival::Run(None))) {
+                Ok(arrival) => {
+                    if let Some(old) = status.lifecycle.requeue(now, arrival) {
+                        queues.release(now, old, Duration::ZERO);
+                    }
+                }
+                Err(why) => canceller.stop(&self.entry, status, &Refusal::Queue(why)),
+            }
+        }
+        let refusal = status.lifecycle.refusal();
+        refusal.map_or(Ok(turn), |it| Err(Box::new(it.clone())))
+    }
+
     /// Judging can be slow, so it is done outside the session's lock.
     fn route(
         &mut self,
         now: Instant,
-        priority: Priority,
+        request: &AdmitRequest,
         query: &mut Query,
     ) -> Result<(), Box<Refusal>> {
         let Self {
             admission, client, ..
         } = self;
-        let policy = admission.policy.load();
+        let (policy, priority) = (admission.policy.load(), request.priority);
         self.judge
             .judge(now, &policy, &admission.journal, client, priority, query)?;
         if policy.tree.has_protection() && !policy.paused {
-            let holds_locks = self.published.held.is_holder();
-            admission.protection.receive(
-                now,
-                query,
-                &self.entry,
-                client,
-                holds_locks,
-                &policy.tree,
-            );
+            query.placement.holds_locks = self.published.held.is_holder();
+            query.placement.in_transaction = self.published.transaction_since.is_some();
+            query.placement.lacks_autocommit = !request.has_autocommit;
+            admission
+                .protection
+                .receive(now, query, &self.entry, client, &policy.tree);
         }
         query.limits = EffectiveLimits::of(&query.routings);
         Ok(())

@@ -159,10 +159,10 @@ impl Group {
                 "scheduling_weight",
                 format!("has no meaning under the parent's policy, {policy}"),
             ));
-        } else if s.adaptive_concurrency && self.is_template {
+        } else if s.adaptive_concurrency && !self.variables().all(Variable::is_server) {
             (
                 "adaptive_concurrency",
-                "cannot be set on a template; set it on a group above",
+                "cannot be set on a template, but for ${SERVER}; set it on a group above",
             )
         } else if s.long_query_group.is_some() && !self.is_leaf {
             (
@@ -191,6 +191,11 @@ impl Group {
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.lineage().flat_map(|group| group.name.variables())
+    }
+
+    /// Whether it has an instance for each server.
+    pub fn is_per_server(&self) -> bool {
+        self.is_template && self.variables().any(Variable::is_server)
     }
 
     /// Appends the name of each level from the top down, each followed by a NUL.

@@ -25,6 +25,13 @@ impl ReplicaPolicy {
             ReplicaNames::Listed(names) => names.iter().any(|it| it == name),
         }
     }
+
+    pub fn narrowed_to(&self, replica: &str) -> Self {
+        Self {
+            replicas: ReplicaNames::Listed(vec![replica.into()]),
+            ..*self
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,17 +23,39 @@ struct Inner {
     /// The segments as `Group::expand` writes them, then the declared path. The name alone would
     /// let the user `admin` of `g.${USER}` into the declared `g.admin`.
     key: Arc<str>,
+    site: Option<Box<Site>>,
+}
+
+/// What a lane's instance for one server has in place of its group's replicas.
+struct Site {
+    server: Arc<str>,
+    replicas: Option<ReplicaPolicy>,
 }
 
 impl Route {
     /// `segments` is what `group.expand` wrote.
     pub(super) fn new(group: &Arc<Group>, segments: &str) -> Self {
+        Self::with_site(group, segments, None)
+    }
+
+    pub(super) fn on_server(
+        group: &Arc<Group>,
+        segments: &str,
+        server: &Arc<str>,
+        replicas: Option<ReplicaPolicy>,
+    ) -> Self {
+        let server = Arc::clone(server);
+        Self::with_site(group, segments, Some(Box::new(Site { server, replicas })))
+    }
+
+    fn with_site(group: &Arc<Group>, segments: &str, site: Option<Box<Site>>) -> Self {
         let name = segments.trim_end_matches('\0').replace('\0', ".").into();
         let key = format!("{segments}{}", group.path).into();
         Self(Arc::new(Inner {
             group: group.clone(),
             name,
             key,
+            site,
         }))
     }
 
@@ -96,7 +118,26 @@ impl Route {
     /// `None` if the group runs on the primary alone.
     #[inline]
     pub fn replicas(&self) -> Option<&ReplicaPolicy> {
-        self.0.group.replicas.as_ref()
+        match &self.0.site {
+            Some(site) => site.replicas.as_ref(),
+            None => self.0.group.replicas.as_ref(),
+        }
+    }
+
+    /// What `${SERVER}` stands for in it.
+    pub fn server(&self) -> Option<&str> {
+        self.0.site.as_ref().map(|it| &*it.server)
+    }
+
+    /// The highest instance on its path that is for one server alone.
+    pub fn of_whole_server(&self) -> Self {
+        let own = self.lineage().take_while(|it| it.group().is_per_server());
+        own.last().unwrap_or_else(|| self.clone())
+    }
+
+    /// Whether it is the instance `other`, or lies below it.
+    pub fn is_below(&self, other: &Self) -> bool {
+        self.is_within(other.declared()) && self.segments().starts_with(other.segments())
     }
 
     /// Whether a group on the path has an adaptive limit.

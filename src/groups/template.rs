@@ -6,6 +6,8 @@ use crate::workload::{Client, Facts};
 
 /// A client chooses the values, and an instance keeps its name for as long as it lives.
 const LONGEST_VALUE: usize = 256;
+/// In the path of a `long_query_group`, the name of the server that runs the statement.
+pub(super) const SERVER: &str = "SERVER";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Template(Vec<Token>);
@@ -68,6 +70,10 @@ impl Template {
 }
 
 impl Variable {
+    pub fn is_server(&self) -> bool {
+        matches!(self, Self::Capture(name) if name == SERVER)
+    }
+
     /// Appends the value, or gives `None` if it is empty.
     pub fn write<'a>(
         &self,

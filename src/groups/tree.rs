@@ -1,12 +1,12 @@
 //! The checked, immutable tree of groups with its selectors.
 
 use std::collections::{BTreeMap, HashMap};
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use super::group::Group;
-use super::replicas::ReplicaNames;
+use super::replicas::{ReplicaNames, ReplicaPolicy};
 use super::selector::{RouteMemo, Selector};
-use super::template::Variable;
+use super::template::{SERVER, Variable};
 use super::{
     Context, Error, Place, ROOT_GROUP, Route, SELECTOR_KEYS, Spec, is_within, keys, settings,
 };
@@ -85,6 +85,12 @@ impl Tree {
             let group = group
                 .map_err(|problem| place.error("group", problem))?
                 .clone();
+            let mut lineage = group.lineage();
+            if lineage.any(|it| it.is_template && it.settings.adaptive_concurrency) {
+                let problem = "only long_query_group can lead to an adaptive ${SERVER}";
+                return Err(place.error("group", problem));
+            }
+            drop(lineage);
             let warnings = conditions.warnings.iter();
             tree.warnings
                 .extend(warnings.map(|warning| format!("{place}: {warning}")));
@@ -133,7 +139,11 @@ impl Tree {
         let Some(path) = &group.settings.long_query_group else {
             return Ok(());
         };
-        match self.leaf(path, |_| false)?.settings.long_query_group {
+        match self
+            .leaf(path, |name| name == SERVER)?
+            .settings
+            .long_query_group
+        {
             Some(_) => Err(format!("'{path}' hands its own long statements over")),
             None => Ok(()),
         }
@@ -205,16 +215,31 @@ impl Tree {
     /// No other selector is left to try, so an empty variable reads `(none)`.
     pub fn target(&self, path: &str, facts: &Facts) -> Option<Route> {
         let (group, route) = self.groups.get(path).filter(|(group, _)| group.is_leaf)?;
-        route.clone().or_else(|| {
-            let mut segments = String::new();
-            group.expand(&mut segments, &mut |variable, out| {
-                if variable.write(out, facts, |_| None).is_none() {
-                    out.push_str("(none)");
-                }
-                Some(())
-            })?;
-            Some(Route::new(group, &segments))
-        })
+        let expanded = || Some(Route::new(group, &segments_for(group, facts, None)?));
+        route.clone().or_else(expanded)
+    }
+
+    /// [`Self::target`] for a lane that has an instance for each server. `replicas` is where a
+    /// statement with a slot in this one may run.
+    pub fn target_on(
+        &self,
+        path: &str,
+        facts: &Facts,
+        server: &Arc<str>,
+        replicas: Option<ReplicaPolicy>,
+    ) -> Option<Route> {
+        let group = self.group(path).filter(|group| group.is_leaf)?;
+        let segments = segments_for(group, facts, Some(server))?;
+        Some(Route::on_server(group, &segments, server, replicas))
+    }
+
+    pub fn is_per_server(&self, path: &str) -> bool {
+        self.group(path).is_some_and(|it| it.is_per_server())
+    }
+
+    /// The replica keys of the group declared as `path`, with what it inherits.
+    pub fn replicas(&self, path: &str) -> Option<&ReplicaPolicy> {
+        self.group(path)?.replicas.as_ref()
     }
 
     /// Whether a limit or a selector depends on the memory that the server reports.
@@ -270,10 +295,19 @@ impl Tree {
         named.collect()
     }
 
-    /// The groups whose limit is adaptive.
-    pub fn adaptive_groups(&self) -> impl Iterator<Item = &Route> {
-        self.fixed_routes()
-            .filter(|route| route.group().settings.adaptive_concurrency)
+    /// The instances whose limit is adaptive, with these servers.
+    pub fn adaptive_groups(&self, servers: &[Arc<str>]) -> Vec<Route> {
+        let mut routes = Vec::new();
+        let groups = self.groups.values();
+        for (group, fixed) in groups.filter(|(it, _)| it.settings.adaptive_concurrency) {
+            routes.extend(fixed.clone());
+            for server in servers.iter().filter(|_| fixed.is_none()) {
+                let mut segments = String::new();
+                group.expand(&mut segments, &mut |_, out| out.write_str(server).ok());
+                routes.push(Route::on_server(group, &segments, server, None));
+            }
+        }
+        routes
     }
 
     pub(super) fn group(&self, path: &str) -> Option<&Arc<Group>> {
@@ -288,4 +322,15 @@ impl Tree {
     pub(super) fn fixed_routes(&self) -> impl Iterator<Item = &Route> {
         self.groups.values().filter_map(|(_, route)| route.as_ref())
     }
+}
+
+fn segments_for(group: &Group, facts: &Facts, server: Option<&str>) -> Option<String> {
+    let mut segments = String::new();
+    group.expand(&mut segments, &mut |variable, out| {
+        if variable.write(out, facts, |_| server).is_none() {
+            out.push_str("(none)");
+        }
+        Some(())
+    })?;
+    Some(segments)
 }

@@ -12,6 +12,7 @@ use crate::backend::{Backend, Dialer, Health, Need, ReplicaDialers, Replicas};
 use crate::config::{Flags, Settings};
 use crate::groups::Tree;
 use crate::policy::{Snapshot, check_groups_file};
+use crate::pool::avoidable_pins;
 use crate::session::Certificate;
 use crate::store::Store;
 
@@ -145,6 +146,10 @@ async fn check_server(
     let endpoint = &settings.backend.endpoint;
     let backend = Backend::start(dialer, settings.limits.cancel_wait);
     let health = backend.refresh().await;
+    let mut pins = Vec::new();
+    if let Some(facts) = backend.facts().filter(|_| settings.sharing.is_some()) {
+        pins = avoidable_pins(&backend, facts.flavor).await;
+    }
     let resource_groups = backend.resource_groups();
     resource_groups
         .check(server_groups, backend.facts().as_deref())
@@ -159,6 +164,18 @@ async fn check_server(
         format!("{} at {endpoint}, as {}", facts.version, facts.account),
     );
 
+    if settings.sharing.is_some() && pins.is_empty() {
+        report.ok(
+            "sharing",
+            "the server shows sessions' variables and named locks",
+        );
+    }
+    for pin in pins {
+        report.warn(
+            "sharing",
+            format!("a session would keep its connection if {pin}"),
+        );
+    }
     for name in server_groups {
         match resource_groups.verdict(name) {
             Some(Err(cause)) => report.warn(

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use prometheus_client::collector::Collector;
@@ -13,8 +14,10 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::Proxy;
+use crate::admission::Mobility;
 use crate::backend::{Health, Need};
 use crate::groups::GroupTotals;
+use crate::pool::ConnectionUse;
 use crate::telemetry::Distribution;
 
 pub(super) fn render(proxy: Arc<Proxy>) -> Result<String, fmt::Error> {
@@ -40,6 +43,7 @@ impl Collector for Scrape {
         traffic(&self.0, &mut page)?;
         groups(&self.0, &mut page)?;
         locks(&self.0, &mut page)?;
+        connections(&self.0, &mut page)?;
         replicas(&self.0, &mut page)?;
         rules(&self.0, &mut page)
     }
@@ -115,6 +119,11 @@ fn traffic(proxy: &Proxy, page: &mut Page) -> fmt::Result {
         "sessions_closed",
         "Sessions closed, by whose fault it was.",
         by("fault", &counts.sessions_closed),
+    )?;
+    page.counters(
+        "logins_refused",
+        "Logins that the server turned away, or had no room for.",
+        by("reason", &counts.logins_refused),
     )?;
     page.counters(
         "statements",
@@ -232,6 +241,54 @@ fn locks(proxy: &Proxy, page: &mut Page) -> fmt::Result {
     )
 }
 
+fn connections(proxy: &Proxy, page: &mut Page) -> fmt::Result {
+    let pools = proxy.pools.all();
+    let usage = Vec::from_iter(pools.iter().map(|it| (&*it.name, it.usage())));
+    let each = |figure: fn(&ConnectionUse) -> Option<usize>| {
+        let servers = usage.iter();
+        servers.filter_map(move |(name, it)| Some(([("server", *name)], figure(it)? as f64)))
+    };
+    page.gauges(
+        "server_connections",
+        "Connections to the server, also those outside the proxy.",
+        each(ConnectionUse::used),
+    )?;
+    page.gauges(
+        "server_max_connections",
+        "The server's max_connections.",
+        each(|it| Some(it.count?.most)),
+    )?;
+    page.gauges(
+        "server_own_connections",
+        "Connections that this proxy has open for sessions.",
+        each(|it| Some(it.open)),
+    )?;
+    if proxy.pools.primary.sharing().is_none() {
+        return Ok(());
+    }
+    page.gauges(
+        "server_connection_waiters",
+        "Sessions that wait for a connection to the server.",
+        each(|it| Some(it.waiting)),
+    )?;
+    page.counters(
+        "server_parks",
+        "Times that a session has given a connection to the server back.",
+        each(|it| Some(it.parks as usize)),
+    )?;
+    let Mobility { parked, pinned } = proxy.admission.mobility();
+    page.gauge(
+        "sessions_parked",
+        "Sessions without a server connection.",
+        parked as f64,
+    )?;
+    page.gauge(
+        "sessions_pinned",
+        "Sessions that were last found unable to give theirs back.",
+        pinned as f64,
+    )
+}
+
 fn replicas(proxy: &Proxy, page: &mut Page) -> fmt::Result {
     let (all, now) = (proxy.replicas.all(), Instant::now());
     if all.is_empty() {
@@ -243,6 +300,11 @@ fn replicas(proxy: &Proxy, page: &mut Page) -> fmt::Result {
         "1 unless the replica is left out.",
         labelled().map(|(labels, it)| (labels, f64::from(it.left_out().is_none()))),
     )?;
+    let pools = proxy.pools.of_replicas();
+    let started = pools
+        .iter()
+        .map(|it| ([("replica", &*it.name)], it.started.load(Relaxed) as f64));
+    page.counters("replica_queries", "Queries sent to the replica.", started)?;
     page.gauges(
         "replica_lag_seconds",
         "Time since the latest sample of the primary that the replica contains.",

@@ -20,6 +20,7 @@
 //! | `server_pool` | One server's ledger under its lock, and the [`Lease`] |
 //! | `keeper` | The driver that counts the server's connections and has sessions parked |
 //! | `resume` | From a lease to a connection that has the session's state |
+//! | `readiness` | What a server lacks for sharing, for `wlm-proxy check` |
 //! | `pools` | [`Pools`], which is what the rest of the proxy holds |
 
 mod base_tables;
@@ -35,6 +36,7 @@ mod passport;
 mod pin;
 mod pools;
 mod question;
+mod readiness;
 mod resume;
 mod saved_state;
 mod server_pool;
@@ -53,6 +55,7 @@ pub use passport::Passport;
 pub use pin::Pin;
 pub use pools::{PRIMARY, Pools};
 pub use question::{Question, Syntax};
+pub use readiness::avoidable_pins;
 pub use resume::{ResumeError, Resumed, resume};
 pub use saved_state::SavedState;
 pub use server_pool::{ConnectionUse, Grant, Lease, ServerPool};

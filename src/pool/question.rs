@@ -36,8 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 const MARIADB_VARIABLES: &str =
     "SELECT CAST(VARIABLE_NAME AS BINARY) FROM information_schema.USER_VARIABLES LIMIT 65";
-const NO_PLUGIN: &str = "run: INSTALL SONAME 'metadata_lock_info'";
-const NO_INSTRUMENT: &str = "enable the instrument wait/lock/metadata/sql/mdl";
+pub(super) const NO_PLUGIN: &str = "run: INSTALL SONAME 'metadata_lock_info'";
+pub(super) const NO_INSTRUMENT: &str = "enable the instrument wait/lock/metadata/sql/mdl";
 
 pub struct Question<'a> {
     pub connection: &'a mut ServerConnection,

@@ -44,8 +44,9 @@ pub struct ServerPool {
     pub(super) unmet: AtomicUsize,
     is_over_work_bound: AtomicBool,
     locks_hidden_at: Mutex<Option<Instant>>,
-    /// The statements that run on it, if it is a replica.
+    /// The statements that run on it, and all that have, if it is a replica.
     pub running: AtomicUsize,
+    pub started: AtomicU64,
     parks: AtomicU64,
 }
 
@@ -110,6 +111,7 @@ impl ServerPool {
             is_over_work_bound: AtomicBool::new(false),
             locks_hidden_at: Mutex::default(),
             running: AtomicUsize::new(0),
+            started: AtomicU64::new(0),
             parks: AtomicU64::new(0),
         }
     }

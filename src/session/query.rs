@@ -82,20 +82,28 @@ impl QueryRunner<'_> {
             Ok(permit) => permit,
             Err(refusal) => return Ok(Outcome::Refused(refusal)),
         };
-        if permit.is_queued()
-            && let Err(refusal) = Box::pin(self.wait_in_queue(&mut permit)).await?
-        {
-            return Ok(Outcome::Refused(refusal));
-        }
-        let mut departure = None;
-        if !is_ordinary || permit.may_use_replicas() || !self.is_in_place(loaded) {
-            departure = match Box::pin(self.depart(&permit, request, loaded)).await {
+        let mut departure = loop {
+            if permit.is_queued()
+                && let Err(refusal) = Box::pin(self.wait_in_queue(&mut permit)).await?
+            {
+                return Ok(Outcome::Refused(refusal));
+            }
+            if is_ordinary && !permit.may_use_replicas() && self.is_in_place(loaded) {
+                break None;
+            }
+            let mut departure = match Box::pin(self.depart(&permit, request, loaded)).await {
                 Ok(departure) => departure,
                 Err(Halt::Refused(refusal)) => return Ok(Outcome::Refused(refusal)),
                 Err(Halt::Failed(error)) => return Ok(Outcome::Failed(Box::new(error))),
                 Err(Halt::Fault(fault)) => return Err(fault),
             };
-        }
+            let Some(detour) = departure.as_mut().and_then(|it| it.requeue.take()) else {
+                break departure;
+            };
+            if let Err(refusal) = permit.requeue(detour) {
+                return Ok(Outcome::Refused(refusal));
+            }
+        };
 
         let budget = &self.shared.resources.statement_bytes;
         let mut relay = Relay::new(

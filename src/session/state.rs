@@ -124,6 +124,7 @@ impl SessionState {
             priority: self.priority,
             holdings: &self.holdings,
             in_read_only_transaction: self.status.contains(Status::IN_READ_ONLY_TRANSACTION),
+            has_autocommit: self.status.contains(Status::AUTOCOMMIT),
         }
     }
 

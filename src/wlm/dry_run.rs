@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::runtime::Handle;
 
 use super::error::{Cause, Error, bad_value};
 use super::request::{Caller, Request};
@@ -10,6 +13,7 @@ use super::table::{Row, integer, row, text};
 use super::verb::{Access, Params, Verb, optional, required};
 use crate::admission::{Explanation, IdleSession, LiveQuery, MAX_NAME, Refusal};
 use crate::notation::excerpt;
+use crate::pool::{Detour, PRIMARY, names_base_tables};
 use crate::rules::{Backtest, Outcome, Predicate, Stage};
 use crate::sql::Class;
 use crate::workload::{Client, Facts};
@@ -83,7 +87,7 @@ fn explain(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     let paused = services.policy.current().saved.paused;
     let rows = explanations
         .iter()
-        .flat_map(|it| explanation_rows(it, caller, paused));
+        .flat_map(|it| explanation_rows(it, caller, paused, server(services, it)));
     Ok(rows.collect())
 }
 
@@ -113,7 +117,44 @@ fn supposed_client(services: &Services, request: &Request) -> Result<Client, Err
     Ok(client)
 }
 
-fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) -> Vec<Row> {
+/// Where it would run now, if it came from a session that can move, with autocommit on.
+fn server(services: &Services, explanation: &Explanation) -> String {
+    let Some(policy) = &explanation.replicas else {
+        return PRIMARY.into();
+    };
+    let pattern = &explanation.pattern;
+    let is_plain = || Handle::current().block_on(names_base_tables(pattern, &services.backend));
+    let needed = Instant::now().checked_sub(policy.max_lag);
+    let replicas = Arc::clone(&services.replicas.all());
+    let fresh = replicas.iter().filter(|it| {
+        policy.allows(&it.name) && it.fresh_as_of().is_some_and(|at| Some(at) >= needed)
+    });
+    let fresh = Vec::from_iter(fresh.map(|it| &*it.name)).join(" or ");
+    let detour = match Detour::of(pattern) {
+        _ if policy.is_only && !pattern.shape().read_only => {
+            return "none: its group is replica_only, and it is no read".into();
+        }
+        _ if policy.is_only && fresh.is_empty() => {
+            return "a replica, once one is fresh enough".into();
+        }
+        _ if policy.is_only => return fresh,
+        Some(detour) => detour,
+        None if pattern.shape().class != Class::Work => {
+            return "whichever its session is on".into();
+        }
+        None if !is_plain() => Detour::View,
+        None if fresh.is_empty() => Detour::Stale,
+        None => return fresh,
+    };
+    format!("{PRIMARY}, since {detour}")
+}
+
+fn explanation_rows(
+    explanation: &Explanation,
+    caller: &Caller,
+    paused: bool,
+    server: String,
+) -> Vec<Row> {
     let Explanation { pattern, route, .. } = explanation;
     let (class, fate) = match pattern.shape().class {
         Class::Control => ("control", "runs at once, past the rules"),
@@ -144,6 +185,7 @@ fn explanation_rows(explanation: &Explanation, caller: &Caller, paused: bool) ->
             route.as_ref().map(|route| &**route.name())
         ],
         row!["priority", explanation.priority.to_string()],
+        row!["server", server],
         row!["verdict", verdict],
     ];
     // The conditions of rules that are meant for others are not a user's to read.

@@ -23,6 +23,11 @@ const SERVER_GROUP: Key = optional(
     "A resource group of the MySQL server, of low priority, for the lane's reads; none unless given.",
 );
 
+const REPLICAS: Key = optional(
+    "replicas",
+    "Names, or *: long reads run on these, with a limit for each server; none unless given.",
+);
+
 pub(super) const VERBS: &[Verb] = &[
     Verb {
         name: "enable_protection",
@@ -37,6 +42,7 @@ pub(super) const VERBS: &[Verb] = &[
                 "fair_by",
                 "Whose long statements take turns: user (unless given) or database.",
             ),
+            REPLICAS,
             SERVER_GROUP,
         ]),
         access: Access::Admin,
@@ -54,6 +60,10 @@ pub(super) const VERBS: &[Verb] = &[
 ];
 
 const FAIR_BY: [(&str, &str); 2] = [("user", "${USER}"), ("database", "${DATABASE}")];
+/// The level of a lane that has a limit for each server.
+const PER_SERVER: &str = "${SERVER}";
+const ADAPTIVE: &str = "adaptive_concurrency";
+const POLICY: &str = "scheduling_policy";
 /// The leaf's limits that would otherwise no longer hold for its long statements.
 const COPIED: [&str; 10] = [
     "hard_concurrency_limit",
@@ -75,10 +85,40 @@ struct LeafProtection {
     /// server has one adaptive limit and not one for each instance.
     lane: String,
     values: Values,
-    /// The lane's `server_resource_group`.
-    server_group: Option<String>,
-    /// The row of [`FAIR_BY`] in force, if the leaf is protected.
-    fair_by: Option<(&'static str, &'static str)>,
+    lane_values: Values,
+    has_own_replicas: bool,
+    /// `None` unless the leaf is protected.
+    layout: Option<Layout>,
+}
+
+/// The groups below a lane.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Layout {
+    /// A row of [`FAIR_BY`].
+    fair_by: (&'static str, &'static str),
+    is_per_server: bool,
+}
+
+impl Layout {
+    /// The group whose limit is adaptive.
+    fn adaptive(self, lane: &str) -> String {
+        match self.is_per_server {
+            true => format!("{lane}.{PER_SERVER}"),
+            false => lane.into(),
+        }
+    }
+
+    fn child(self, lane: &str) -> String {
+        format!("{}.{}", self.adaptive(lane), self.fair_by.1)
+    }
+}
+
+/// The settings of the level for each server, in a lane with these.
+fn per_server_values(lane: &Values) -> Values {
+    let mut values = lane.clone();
+    values.retain(|key, _| key == POLICY);
+    values.insert(ADAPTIVE.into(), "true".into());
+    values
 }
 
 impl LeafProtection {
@@ -103,52 +143,44 @@ impl LeafProtection {
             rest.replace("${", "").replace('}', "").replace('.', "_")
         );
         let target = group.values.get("long_query_group");
-        let fair_by = FAIR_BY
-            .into_iter()
-            .find(|(_, child)| target == Some(&format!("{lane}.{child}")));
-        if let (Some(target), None) = (target, fair_by) {
+        let mut layouts = FAIR_BY.into_iter().flat_map(|fair_by| {
+            [false, true].map(|is_per_server| Layout {
+                fair_by,
+                is_per_server,
+            })
+        });
+        let layout = layouts.find(|it| target == Some(&it.child(&lane)));
+        if let (Some(target), None) = (target, layout) {
             return Err(bad_value(format_args!(
                 "group '{leaf}' hands its long statements to '{target}', which enable_protection did not set up; \
                  change its long_query_group instead"
             )));
         }
-        let server_group = snapshot
-            .groups
-            .group(&lane)
-            .and_then(|it| it.values.get(SERVER_GROUP.name));
+        let lane_values = snapshot.groups.group(&lane).map(|it| it.values.clone());
         Ok(Self {
-            server_group: server_group.cloned(),
+            lane_values: lane_values.unwrap_or_default(),
+            has_own_replicas: snapshot.policy.tree.replicas(leaf).is_some(),
             leaf: leaf.into(),
             lane,
             values: group.values.clone(),
-            fair_by,
+            layout,
         })
     }
 
-    fn child(&self, name: &str) -> String {
-        format!("{}.{name}", self.lane)
-    }
-
-    /// The settings of a new lane and of its child.
-    fn lane_values(&self, spec: &Spec) -> [Values; 2] {
+    /// The settings of a new lane, and of its leaf.
+    fn new_values(&self, spec: &Spec) -> [Values; 2] {
         let mut lane = self.values.clone();
         // A template's limits are those of one instance, and would be far too tight for all.
         lane.retain(|key, _| COPIED.contains(&key.as_str()) && !self.leaf.contains("${"));
-        lane.insert("adaptive_concurrency".into(), "true".into());
         let mut above = self
             .lane
             .match_indices('.')
             .filter_map(|(dot, _)| spec.group(&self.lane[..dot]));
         let is_by_priority = |policy: &String| policy.to_ascii_lowercase().contains("priority");
         let mut child = Values::new();
-        if !above.any(|group| {
-            group
-                .values
-                .get("scheduling_policy")
-                .is_some_and(is_by_priority)
-        }) {
-            lane.insert("scheduling_policy".into(), "weighted_fair".into());
-            child.insert("scheduling_policy".into(), "query_priority".into());
+        if !above.any(|group| group.values.get(POLICY).is_some_and(is_by_priority)) {
+            lane.insert(POLICY.into(), "weighted_fair".into());
+            child.insert(POLICY.into(), "query_priority".into());
         }
         [lane, child]
     }
@@ -157,16 +189,29 @@ impl LeafProtection {
     fn edits_to_file(
         &self,
         spec: &Spec,
-        child: &str,
+        layout: Layout,
         long: Option<&str>,
-        server_group: Option<&str>,
+        given: &[(&str, &str)],
     ) -> String {
-        let [mut lane_values, child_values] = self.lane_values(spec);
-        lane_values.extend(server_group.map(|name| (SERVER_GROUP.name.into(), name.into())));
-        let mut keys = format!("\"longQueryGroup\": {}", json!(self.child(child)));
+        let [mut lane_values, child_values] = self.new_values(spec);
+        lane_values.extend(
+            given
+                .iter()
+                .map(|(key, value)| ((*key).into(), (*value).into())),
+        );
+        let mut keys = format!("\"longQueryGroup\": {}", json!(layout.child(&self.lane)));
         keys.extend(long.map(|long| format!(", \"longQueryTime\": {}", json!(long))));
-        let mut group = in_file(&self.lane, lane_values);
-        group.insert("subGroups".into(), json!([in_file(child, child_values)]));
+        let above = |mut group: Map<String, Value>, child: Map<String, Value>| {
+            group.insert("subGroups".into(), json!([child]));
+            group
+        };
+        let mut below = in_file(layout.fair_by.1, child_values);
+        if layout.is_per_server {
+            below = above(in_file(PER_SERVER, per_server_values(&lane_values)), below);
+        } else {
+            lane_values.insert(ADAPTIVE.into(), "true".into());
+        }
+        let group = above(in_file(&self.lane, lane_values), below);
         let list = match self.lane.rsplit_once('.') {
             Some((parent, _)) => format!("the subGroups of '{parent}'"),
             None => "rootGroups".into(),
@@ -175,30 +220,51 @@ impl LeafProtection {
     }
 
     /// The statement that would bring back the leaf's present settings.
-    fn undo(&self, sets_server_group: bool) -> String {
+    fn undo(&self, given: &[(&str, &str)]) -> String {
         let leaf = (LEAF.name, self.leaf.as_str());
+        let Some(layout) = self.layout else {
+            return format_statement("disable_protection", [leaf]);
+        };
         let long = self.values.get("long_query_time");
-        let long = [("long_query", long.map_or("null", String::as_str))];
-        let server_group = (
-            SERVER_GROUP.name,
-            self.server_group.as_deref().unwrap_or("null"),
-        );
-        let server_group = sets_server_group.then_some(server_group);
-        match self.fair_by {
-            Some((fair_by, _)) => format_statement(
-                "enable_protection",
-                [leaf, ("fair_by", fair_by)]
-                    .into_iter()
-                    .chain(long)
-                    .chain(server_group),
-            ),
-            None => format_statement("disable_protection", [leaf]),
+        let long = ("long_query", long.map_or("null", String::as_str));
+        let of_lane = given.iter().map(|(key, _)| {
+            (
+                *key,
+                self.lane_values.get(*key).map_or("null", String::as_str),
+            )
+        });
+        let keys = [leaf, ("fair_by", layout.fair_by.0), long];
+        format_statement("enable_protection", keys.into_iter().chain(of_lane))
+    }
+
+    /// Makes the lane, or gives it another layout. It keeps whatever the operator has tuned.
+    fn arrange(&self, spec: &mut Spec, layout: Layout, new: [Values; 2]) -> Result<(), Error> {
+        let (lane, [lane_values, mut child_values]) = (&self.lane, new);
+        let mut per_server = per_server_values(&lane_values);
+        match self.layout {
+            Some(old) if old == layout => return Ok(()),
+            Some(old) => {
+                child_values = spec.delete_group(&old.child(lane))?.values;
+                per_server = match old.is_per_server {
+                    true => spec.delete_group(&old.adaptive(lane))?.values,
+                    false => per_server_values(&self.lane_values),
+                };
+            }
+            None => spec.add_group(lane, &Vec::from_iter(lane_values))?,
         }
+        if layout.is_per_server {
+            spec.add_group(&layout.adaptive(lane), &Vec::from_iter(per_server))?;
+        }
+        if self.layout.map(|it| it.is_per_server) != Some(layout.is_per_server) {
+            let adaptive = if layout.is_per_server { "null" } else { "true" };
+            spec.update_group(lane, &[(ADAPTIVE, adaptive)])?;
+        }
+        Ok(spec.add_group(&layout.child(lane), &Vec::from_iter(child_values))?)
     }
 }
 
 fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
-    let child_for = |fair_by: &str| {
+    let row_of = |fair_by: &str| {
         let found = FAIR_BY
             .into_iter()
             .find(|(name, _)| name.eq_ignore_ascii_case(fair_by));
@@ -208,58 +274,52 @@ fn enable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
                 excerpt(fair_by)
             ))
         };
-        found.map(|(_, child)| child).ok_or_else(unknown)
+        found.ok_or_else(unknown)
     };
     // As in predicates, a time without a unit is in milliseconds.
     let long = request.get("long_query").map(|time| match decimal(time) {
         Some(_) => format!("{time}ms"),
         None => time.to_owned(),
     });
-    let server_group = request.get(SERVER_GROUP.name);
+    let given = [REPLICAS.name, SERVER_GROUP.name].into_iter();
+    let given = Vec::from_iter(given.filter_map(|key| Some((key, request.get(key)?))));
     services.change(request, |draft| {
         let protection = LeafProtection::of(draft.base(), request)?;
-        let in_force = protection.fair_by.map_or("user", |(fair_by, _)| fair_by);
-        let child = child_for(request.get("fair_by").unwrap_or(in_force))?;
-        let (LeafProtection { leaf, lane, .. }, target) = (&protection, protection.child(child));
+        let in_force = protection.layout.map_or("user", |it| it.fair_by.0);
+        let replicas = protection.lane_values.get(REPLICAS.name);
+        let replicas = request.get(REPLICAS.name).or(replicas.map(String::as_str));
+        let is_some = |it: &str| {
+            !["null", "none"]
+                .iter()
+                .any(|no| no.eq_ignore_ascii_case(it))
+        };
+        let layout = Layout {
+            fair_by: row_of(request.get("fair_by").unwrap_or(in_force))?,
+            is_per_server: protection.has_own_replicas || replicas.is_some_and(is_some),
+        };
+        let LeafProtection { leaf, lane, .. } = &protection;
+        let groups = &draft.base().groups;
         if let Some(file) = &draft.base().file
             && file.spec.owns(leaf)
-            && protection.fair_by.is_none()
+            && protection.layout.is_none()
         {
-            let edits = protection.edits_to_file(
-                &draft.base().groups,
-                child,
-                long.as_deref(),
-                server_group,
-            );
+            let edits = protection.edits_to_file(groups, layout, long.as_deref(), &given);
             let path = file.path.display();
             return Err(bad_value(format_args!(
                 "group '{leaf}' belongs to the file {path}; there, {edits}"
             )));
         }
-        let [lane_values, child_values] = protection.lane_values(&draft.base().groups);
+        let (new, target) = (protection.new_values(groups), layout.child(lane));
         let spec = draft.groups_for(leaf)?;
         let mut handover = vec![("long_query_group", &*target)];
         handover.extend(long.as_deref().map(|long| ("long_query_time", long)));
         spec.update_group(leaf, &handover)?;
-        // A lane that is already there keeps whatever the operator has tuned.
-        let child_values = match protection.fair_by {
-            Some((_, old)) if old == child => None,
-            Some((_, old)) => Some(spec.delete_group(&protection.child(old))?.values),
-            None => {
-                spec.add_group(lane, &Vec::from_iter(lane_values))?;
-                Some(child_values)
-            }
-        };
-        if let Some(values) = child_values {
-            spec.add_group(&target, &Vec::from_iter(values))?;
-        }
-        if let Some(name) = server_group {
-            spec.update_group(lane, &[(SERVER_GROUP.name, name)])?;
+        protection.arrange(spec, layout, new)?;
+        if !given.is_empty() {
+            spec.update_group(lane, &given)?;
         }
         let reply = format!("enable protection of '{leaf}': long statements queue in '{lane}'");
-        Ok(Change::new(reply)
-            .group(leaf)
-            .undo(protection.undo(server_group.is_some())))
+        Ok(Change::new(reply).group(leaf).undo(protection.undo(&given)))
     })
 }
 
@@ -267,24 +327,21 @@ fn disable(services: &Services, request: &Request) -> Result<Vec<Row>, Error> {
     services.change(request, |draft| {
         let protection = LeafProtection::of(draft.base(), request)?;
         let LeafProtection { leaf, lane, .. } = &protection;
-        let Some((_, child)) = protection.fair_by else {
+        let Some(layout) = protection.layout else {
             return Err(bad_value(format_args!("group '{leaf}' is not protected")));
         };
         let spec = draft.groups_for(leaf)?;
         let handover = ["long_query_group", "long_query_time"];
         spec.update_group(leaf, &handover.map(|key| (key, "null")))?;
-        let child = protection.child(child);
-        let (child_values, lane_values) = (
-            spec.delete_group(&child)?.values,
-            spec.delete_group(lane)?.values,
-        );
         let mut leaf_values = protection.values.clone();
         leaf_values.retain(|key, _| handover.contains(&key.as_str()));
-        let undo = [
-            format_group("add_group", lane, &lane_values),
-            format_group("add_group", &child, &child_values),
-            format_group("update_group", leaf, &leaf_values),
-        ];
+        let mut undo = vec![format_group("update_group", leaf, &leaf_values)];
+        let mut paths = vec![layout.child(lane), layout.adaptive(lane), lane.clone()];
+        paths.dedup();
+        for path in paths {
+            let values = spec.delete_group(&path)?.values;
+            undo.insert(0, format_group("add_group", &path, &values));
+        }
         Ok(Change::new(format!("disable protection of '{leaf}'"))
             .group(leaf)
             .undo(undo.join("; ")))

@@ -1,15 +1,15 @@
 //! `list_server`: the primary and each replica.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::services::Services;
 use super::table::{Column, Row, integer, row, text};
 use super::verb::{Access, Params, Verb};
-use crate::backend::Replica;
+use crate::pool::ServerPool;
 
 pub(super) const VERBS: &[Verb] = &[Verb {
     name: "list_server",
-    help: "Shows the primary and each replica, with its lag, or why it is left out.",
+    help: "Shows the primary and each replica, with its health, lag, connections and load.",
     params: Params::Keys(&[]),
     access: Access::Admin,
     columns: COLUMNS,
@@ -22,34 +22,49 @@ const COLUMNS: &[Column] = &[
     text("address"),
     text("health"),
     integer("lag_ms"),
+    integer("connections"),
+    integer("max_connections"),
+    integer("own_connections"),
+    integer("waiting"),
+    integer("running"),
 ];
 
 fn list(services: &Services) -> Vec<Row> {
-    let mut rows = vec![row![
-        "primary",
-        "primary",
-        services
-            .policy
-            .current()
-            .settings
-            .backend
-            .endpoint
-            .to_string(),
-        services.backend.health().to_string(),
-        None::<Duration>,
-    ]];
-    rows.extend(services.replicas.all().iter().map(|it| replica_row(it)));
-    rows
+    let pools = services.pools.all();
+    pools.iter().map(|it| server_row(services, it)).collect()
 }
 
-fn replica_row(replica: &Replica) -> Row {
-    let left_out = replica.left_out();
+fn server_row(services: &Services, pool: &ServerPool) -> Row {
+    let (role, address, health) = match &pool.replica {
+        None => (
+            "primary",
+            services
+                .policy
+                .current()
+                .settings
+                .backend
+                .endpoint
+                .to_string(),
+            pool.backend.health().to_string(),
+        ),
+        Some(replica) => (
+            "replica",
+            replica.endpoint.to_string(),
+            (replica.left_out()).map_or("in use".into(), |why| format!("left out: {why}")),
+        ),
+    };
+    let usage = pool.usage();
     row![
-        &*replica.name,
-        "replica",
-        replica.endpoint.to_string(),
-        left_out.map_or("in use".into(), |why| format!("left out: {why}")),
-        replica.lag(Instant::now()),
+        &*pool.name,
+        role,
+        address,
+        health,
+        pool.replica.as_ref().and_then(|it| it.lag(Instant::now())),
+        usage.used(),
+        usage.count.map(|it| it.most),
+        usage.open,
+        usage.waiting,
+        services.admission.running_on(pool),
     ]
 }
 

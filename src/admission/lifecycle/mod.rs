@@ -17,7 +17,8 @@
 //! it begins next voids that order.
 //!
 //! Each call returns what its driver must do. A slot that was given to it comes back exactly once,
-//! from [`Lifecycle::stop`], [`Lifecycle::finish`] or one of the calls on a held slot.
+//! from [`Lifecycle::stop`], [`Lifecycle::requeue`], [`Lifecycle::finish`] or one of the calls on a
+//! held slot.
 
 mod messages;
 #[cfg(test)]
@@ -139,10 +140,7 @@ impl<Slot: Copy> Lifecycle<Slot> {
         debug_assert!(self.is_between_queries());
         self.serial.0 += 1;
         self.since = now;
-        self.phase = match arrival {
-            Arrival::Run(slot) => Phase::Running(Execution::new(slot, now)),
-            Arrival::Wait(slot) => Phase::Queued(slot),
-        };
+        self.enter(now, arrival);
     }
 
     /// Only between queries. A query may arrive before the command has ended.
@@ -204,6 +202,21 @@ impl<Slot: Copy> Lifecycle<Slot> {
         if let Phase::Connecting(slot) = self.phase {
             self.phase = Phase::Running(Execution::new(slot, now));
         }
+    }
+
+    /// Only while it is `Connecting`: it needs another slot, and gives back the one that it had.
+    pub fn requeue(&mut self, now: Instant, arrival: Arrival<Slot>) -> Option<Slot> {
+        debug_assert!(self.is_connecting());
+        let old = self.slot();
+        self.enter(now, arrival);
+        old
+    }
+
+    fn enter(&mut self, now: Instant, arrival: Arrival<Slot>) {
+        self.phase = match arrival {
+            Arrival::Run(slot) => Phase::Running(Execution::new(slot, now)),
+            Arrival::Wait(slot) => Phase::Queued(slot),
+        };
     }
 
     /// A KILL that was lost can hit nothing of this session's any more.

@@ -144,14 +144,26 @@ function drawGroups({ groups, group_count }) {
   $("groups-note").textContent = group_count > groups.length ? `the busiest ${groups.length} of ${group_count}; wlm list_group has all` : "";
 }
 
-function drawReplicas({ replicas }) {
-  $("replicas-card").hidden = !replicas.length;
-  const state = (it) => (it.in_use ? tag("green", "in use") : html("span", "", tag("red", "left out"), quiet(" wlm list_server has the cause")));
-  drawTable("replicas", [
-    ["Replica", "", (it) => html("span", "name", it.name)],
-    ["State", "rest", state],
+function drawServers({ servers, parked, pinned, logins_refused }) {
+  const trouble = (it) => html("span", "", tag("red", it.is_replica ? "left out" : "no answer"), quiet(" wlm list_server has the cause"));
+  const connections = (it) => {
+    if (it.connections == null) return quiet("–");
+    const share = it.connections / it.max_connections;
+    return meter(share < 0.9 ? "blue" : "amber", share, count(it.connections), quiet(` of ${count(it.max_connections)}`));
+  };
+  drawTable("servers", [
+    ["Server", "", (it) => html("span", "name", it.name)],
+    ["State", "rest", (it) => (it.in_use ? tag("green", "in use") : trouble(it))],
+    ["Connections", "", connections],
+    ["Of this proxy", "number", (it) => count(it.own_connections)],
+    ["Waiting for one", "number", (it) => notable("amber", it.waiting)],
+    ["Running", "number", (it) => notable("blue", it.running)],
     ["Lag", "number", (it) => duration(it.lag_ms)],
-  ], replicas, "");
+  ], servers, "");
+  $("servers-note").textContent = [
+    parked != null && `sessions: ${count(parked)} parked, ${count(pinned)} pinned`,
+    logins_refused > 0 && `logins refused for want of a connection: ${count(logins_refused)}`,
+  ].filter(Boolean).join("; ");
 }
 
 function drawPatterns({ patterns }) {
@@ -236,7 +248,7 @@ function draw() {
     $("alerts").replaceChildren(...state.alerts.map((text) => html("p", "", ...words(text))));
   }
   for (const chart of CHARTS) drawChart(chart, state.timeline);
-  for (const drawPart of [drawBlockers, drawGroups, drawReplicas, drawPatterns, drawRules, drawEvents]) drawPart(state);
+  for (const drawPart of [drawBlockers, drawGroups, drawServers, drawPatterns, drawRules, drawEvents]) drawPart(state);
 }
 
 async function poll() {

@@ -9,9 +9,10 @@ use serde_json::{Map, Value, json};
 use super::timeline::Timeline;
 use crate::Proxy;
 use crate::admission::SessionView;
-use crate::backend::{Health, Replica};
+use crate::backend::Health;
 use crate::groups::GroupStatus;
 use crate::ops::console;
+use crate::pool::ServerPool;
 use crate::telemetry::{Event, EventKind};
 use crate::wlm::{Row, Table};
 
@@ -28,6 +29,8 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
     let patterns = tables.next().map(|table| objects(&table));
     let rules = tables.next();
     let groups = proxy.admission.groups();
+    let sharing = proxy.pools.primary.sharing();
+    let mobility = sharing.map(|_| proxy.admission.mobility());
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "server": proxy.backend.facts().map(|facts| facts.version.clone()),
@@ -35,7 +38,10 @@ pub(super) async fn take(proxy: &Proxy, timeline: &Timeline) -> Value {
         "alerts": alerts(proxy),
         "sessions": proxy.admission.sessions(),
         "locks": locks(proxy),
-        "replicas": proxy.replicas.all().iter().map(|it| replica(it)).collect::<Value>(),
+        "servers": proxy.pools.all().iter().map(|it| server(proxy, it)).collect::<Value>(),
+        "parked": mobility.map(|it| it.parked),
+        "pinned": mobility.map(|it| it.pinned),
+        "logins_refused": proxy.telemetry.logins_refused_for_connections(),
         "timeline": timeline.points(),
         "group_count": groups.len(),
         "groups": busiest(&groups).into_iter().map(group).collect::<Value>(),
@@ -81,11 +87,19 @@ fn alerts(proxy: &Proxy) -> Vec<&'static str> {
         .collect()
 }
 
-fn replica(replica: &Replica) -> Value {
+fn server(proxy: &Proxy, pool: &ServerPool) -> Value {
+    let (replica, usage) = (pool.replica.as_deref(), pool.usage());
+    let is_up = || pool.backend.health() == Health::Connected;
     json!({
-        "name": &*replica.name,
-        "in_use": replica.left_out().is_none(),
-        "lag_ms": replica.lag(Instant::now()).map(|it| it.as_millis()),
+        "name": &*pool.name,
+        "is_replica": replica.is_some(),
+        "in_use": replica.map_or_else(is_up, |it| it.left_out().is_none()),
+        "lag_ms": replica.and_then(|it| it.lag(Instant::now())).map(|it| it.as_millis()),
+        "connections": usage.used(),
+        "max_connections": usage.count.map(|it| it.most),
+        "own_connections": usage.open,
+        "waiting": usage.waiting,
+        "running": proxy.admission.running_on(pool),
     })
 }
 

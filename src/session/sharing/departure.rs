@@ -21,6 +21,8 @@ use crate::wire::{Command, StatementId};
 pub struct Departure {
     pub request: Request,
     pub kill: Option<Kill>,
+    /// It is not ready: its slot is for a replica, and this is why it needs one for the primary.
+    pub requeue: Option<Detour>,
     _load: Option<ReplicaLoad>,
 }
 
@@ -61,6 +63,7 @@ pub async fn depart(
         limit: itinerary.patience,
     };
     match make_ready(&mut mover, &itinerary, &wait, request, prepared).await {
+        Ok((departure, _)) if departure.requeue.is_some() => Ok(departure),
         Ok((departure, detour)) => permit
             .connect(detour)
             .map(|()| departure)
@@ -81,6 +84,7 @@ async fn make_ready(
     let mut departure = Box::new(Departure {
         request: request.clone(),
         kill: None,
+        requeue: None,
         _load: None,
     });
     // The text of a prepared statement cannot be changed.
@@ -109,9 +113,15 @@ async fn make_ready(
     }
     .route()
     .await?;
+    let route = itinerary.replica_route.as_ref();
+    if detour.is_some() && route.is_some_and(|it| it.server().is_some()) {
+        departure.requeue = detour;
+        return Ok((departure, None));
+    }
     if let Some(replica) = mover.replica().cloned() {
         stay_read_only(mover, statements).await?;
         replica.running.fetch_add(1, Relaxed);
+        replica.started.fetch_add(1, Relaxed);
         departure._load = Some(ReplicaLoad(replica));
     }
     if statements.iter().any(changes_syntax) {

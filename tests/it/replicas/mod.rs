@@ -4,3 +4,4 @@ mod clock;
 mod groups;
 mod operating;
 mod pacing;
+mod protection;

@@ -201,6 +201,11 @@ impl Server {
         self.process.lock().as_ref().unwrap().signal(name);
     }
 
+    #[allow(dead_code)] // Only benchmarks ask.
+    pub fn pid(&self) -> u32 {
+        self.process.lock().as_ref().unwrap().pid()
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.dir.path().join("server.sock")
     }
