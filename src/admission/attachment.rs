@@ -39,8 +39,12 @@ impl Attachment {
         }
     }
 
-    pub fn pin(&self) -> Option<&Pin> {
+    /// A session has its thread's `id` only if it logged in before a reload turned sharing on.
+    pub fn pin(&self, id: u32) -> Option<&Pin> {
         match self {
+            Self::Attached { thread, .. } if thread.thread.id == id => {
+                thread.pool.sharing().map(|_| &Pin::Unshared)
+            }
             Self::Attached { pin, .. } => pin.as_deref(),
             Self::Parked(..) => None,
         }

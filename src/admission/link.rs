@@ -73,21 +73,31 @@ impl KillTarget {
         Self { entry, place }
     }
 
-    /// The server has allowed a KILL CONNECTION. It has itself closed a session that had a thread.
+    /// The server has allowed a KILL CONNECTION. It closes a session that had a thread itself, and that
+    /// one must not get away by parking first.
     pub fn close(&self) {
-        if matches!(self.place, KillPlace::Parked(..)) {
+        let stays = self.change_kills(|kills| kills + 1);
+        if !stays {
             self.entry.end(End::Killed);
+        }
+    }
+
+    /// Says whether the session is on the thread that was aimed at.
+    fn change_kills(&self, change: impl FnOnce(u32) -> u32) -> bool {
+        match (&self.place, &mut *self.entry.attachment.lock()) {
+            (KillPlace::Thread(aimed_at), Attachment::Attached { thread, kills, .. })
+                if thread.thread == aimed_at.thread =>
+            {
+                *kills = change(*kills);
+                true
+            }
+            _ => false,
         }
     }
 }
 
 impl Drop for KillTarget {
     fn drop(&mut self) {
-        if let (KillPlace::Thread(aimed_at), Attachment::Attached { thread, kills, .. }) =
-            (&self.place, &mut *self.entry.attachment.lock())
-            && thread.thread == aimed_at.thread
-        {
-            *kills -= 1;
-        }
+        self.change_kills(|kills| kills - 1);
     }
 }

@@ -23,7 +23,7 @@ use super::statement::ParsedStatement;
 use super::victims::Victims;
 use crate::groups::Route;
 use crate::groups::protection::Timing;
-use crate::pool::{self, Detour};
+use crate::pool::Detour;
 use crate::sql::{Effect, SessionUse};
 use crate::wire::Ending;
 use crate::workload::Syntax;
@@ -138,18 +138,6 @@ impl<'a> Permit<'a> {
             .filter(|it| it.ordinal == 0)
             .map(|it| it.shape().session)
             .collect()
-    }
-
-    /// For a waiter that logged in before a reload turned sharing on.
-    pub fn show_unshared(&self) {
-        if self
-            .session
-            .entry
-            .thread()
-            .is_some_and(|it| it.pool.sharing().is_some())
-        {
-            self.session.link().set_pin(Some(pool::Pin::Unshared));
-        }
     }
 
     /// Whether its group names replicas.

@@ -61,7 +61,7 @@ fn reach(query: &Query, entry: &SessionEntry, is_running: bool) -> Reach {
     let placement = &query.placement;
     let attachment = entry.attachment.lock();
     let pool = attachment.thread().map(|it| Arc::clone(&it.pool));
-    match (pool, attachment.pin().filter(|it| it.is_lasting())) {
+    match (pool, attachment.pin(entry.id).filter(|it| it.is_lasting())) {
         (Some(pool), _) if is_running => Reach::Only(pool),
         (Some(pool), _) if placement.in_transaction && pool.replica.is_some() => Reach::Only(pool),
         _ if placement.in_transaction => Reach::Primary(Detour::Pinned(Pin::Transaction)),

@@ -174,14 +174,14 @@ impl Admission {
     }
 
     pub fn mobility(&self) -> Mobility {
-        let count = |is_it: fn(&Attachment) -> bool| {
+        let count = |is_it: fn(&Attachment, u32) -> bool| {
             self.registry
-                .filter(|it| is_it(&it.attachment.lock()))
+                .filter(|it| is_it(&it.attachment.lock(), it.id))
                 .len()
         };
         Mobility {
-            parked: count(|it| it.thread().is_none()),
-            pinned: count(|it| it.pin().is_some()),
+            parked: count(|it, _| it.thread().is_none()),
+            pinned: count(|it, id| it.pin(id).is_some()),
         }
     }
 

@@ -106,7 +106,7 @@ impl SessionView {
             let thread = attachment
                 .thread()
                 .map(|it| (Arc::clone(&it.pool.name), it.thread.id));
-            (thread, attachment.pin().cloned())
+            (thread, attachment.pin(entry.id).cloned())
         };
         let view = Self {
             id: entry.id,

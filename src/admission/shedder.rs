@@ -88,7 +88,7 @@ impl Shedder<'_> {
                 .as_ref()
                 .filter(|_| status.lifecycle.is_queued())?;
             entry.thread_on(&self.pool.backend)?;
-            let will_stay = !is_shared || entry.attachment.lock().pin().is_some();
+            let will_stay = !is_shared || entry.attachment.lock().pin(entry.id).is_some();
             will_stay.then(|| Waiter {
                 entry: Arc::clone(&entry),
                 user: status.client.user.clone(),

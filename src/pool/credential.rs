@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 use zeroize::Zeroize;
 
 use crate::backend::Secret;
@@ -15,12 +16,26 @@ const PAGE: usize = 4096;
 /// A replica that has refused a credential is tried again only after a client has logged in with it
 /// this much later.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
+/// For so long after a server has accepted a credential, several may dial it with that at once.
+const ACCEPTANCE_STANDS: Duration = Duration::from_secs(1);
 
 pub struct Credential {
     pub plugin: Plugin,
     /// Empty once the primary has refused it.
     secret: ArcSwapOption<LockedSecret>,
     turns: Mutex<HashMap<Arc<str>, Turn>>,
+    /// When each server last passed a [`Trial`].
+    trials: Mutex<HashMap<Arc<str>, Turn>>,
+}
+
+/// A dial that the others wait for. Each connection that is dialled must end in a login, so those
+/// that were dialled beside a refused one would fail too, if under no account's name.
+pub(super) struct Trial(OwnedMutexGuard<Option<Instant>>);
+
+impl Trial {
+    pub fn pass(mut self) {
+        *self.0 = Some(Instant::now());
+    }
 }
 
 /// Logins to one server go one at a time, so that a changed password fails only once. It holds the
@@ -72,6 +87,7 @@ impl Credential {
             plugin,
             secret: ArcSwapOption::from_pointee(secret),
             turns: Mutex::default(),
+            trials: Mutex::default(),
         })
     }
 
@@ -92,6 +108,15 @@ impl Credential {
 
     pub(super) fn turn(&self, server: &Arc<str>) -> Turn {
         Arc::clone(self.turns.lock().entry(Arc::clone(server)).or_default())
+    }
+
+    /// Waits for any trial under way. `None` if one has just been passed.
+    pub(super) async fn trial(&self, server: &Arc<str>) -> Option<Trial> {
+        let passed = Arc::clone(self.trials.lock().entry(Arc::clone(server)).or_default());
+        let passed = passed.lock_owned().await;
+        passed
+            .is_none_or(|at| at.elapsed() >= ACCEPTANCE_STANDS)
+            .then(|| Trial(passed))
     }
 
     pub(super) fn forget(&self) {

@@ -13,8 +13,9 @@
 //! | `trail` | What a session has done since it was last asked |
 //! | `leftovers` | `ROW_COUNT()`, `FOUND_ROWS()` and the warnings, which asking destroys |
 //! | `saved_state` | A session's state, and the commands that put it back |
-//! | `counters`, `question` | Asking the server for that state |
+//! | `counters`, `lock_visibility`, `question` | Asking the server for that state |
 //! | `holder` | What a session shows of its connection, for choosing whom to park |
+//! | `holders` | That choice |
 //! | `bounds` | How many connections there may be |
 //! | `ledger` | The pure core: who has a connection, and who gets the next |
 //! | `server_pool` | One server's ledger under its lock, and the [`Lease`] |
@@ -29,9 +30,11 @@ mod counters;
 mod credential;
 mod detour;
 mod holder;
+mod holders;
 mod keeper;
 mod ledger;
 mod leftovers;
+mod lock_visibility;
 mod passport;
 mod pin;
 mod pools;
@@ -44,7 +47,7 @@ mod trail;
 mod vault;
 
 pub use base_tables::{named_base_tables, names_base_tables};
-pub use bounds::ServerCount;
+pub use bounds::{ConnectionUse, ServerCount};
 pub use counters::Counters;
 pub use credential::Credential;
 pub use detour::Detour;
@@ -58,6 +61,6 @@ pub use question::{Question, Syntax};
 pub use readiness::avoidable_pins;
 pub use resume::{ResumeError, Resumed, resume};
 pub use saved_state::SavedState;
-pub use server_pool::{ConnectionUse, Grant, Lease, ServerPool};
+pub use server_pool::{Grant, Lease, ServerPool};
 pub use trail::{Step, Trail};
 pub use vault::{AccountRecord, Vault};

@@ -7,6 +7,7 @@ use mysql_common::constants::ColumnType;
 
 use super::counters;
 use super::leftovers::Leftovers;
+use super::lock_visibility::LockVisibility;
 use super::pin::Pin;
 use super::saved_state::{SavedState, WHO, assign, is_number, literal, select_bytes, set};
 use super::server_pool::ServerPool;
@@ -220,7 +221,7 @@ impl Question<'_> {
                v.VARIABLE_NAME IS NULL, v.VARIABLE_NAME \
              FROM performance_schema.threads t LEFT JOIN performance_schema.user_variables_by_thread v \
                ON v.THREAD_ID = t.THREAD_ID WHERE t.PROCESSLIST_ID = {} LIMIT 65",
-            ServerPool::SHOWS_LOCKS,
+            LockVisibility::QUERY,
             self.connection.thread().id
         );
         let rows = self.ask_control(sql, Pin::UnseenVariables).await?;
@@ -232,6 +233,7 @@ impl Question<'_> {
         }
         if !self
             .pool
+            .locks
             .has_shown_locks_since(trail.since, shows_locks == "1")
         {
             return Err(Pin::UnseenLock(NO_INSTRUMENT).into());

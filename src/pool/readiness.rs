@@ -1,8 +1,8 @@
 //! What a server lacks for all its sessions to be movable.
 
+use super::lock_visibility::LockVisibility;
 use super::pin::Pin;
 use super::question::{NO_INSTRUMENT, NO_PLUGIN};
-use super::server_pool::ServerPool;
 use crate::backend::Backend;
 use crate::sql::Flavor;
 
@@ -20,6 +20,6 @@ pub async fn avoidable_pins(backend: &Backend, flavor: Flavor) -> Vec<Pin> {
     if threads.unwrap_or(0) == 0 {
         return vec![Pin::UnseenVariables];
     }
-    let shows_locks = count(ServerPool::SHOWS_LOCKS).await == Some(1);
+    let shows_locks = count(LockVisibility::QUERY).await == Some(1);
     Vec::from_iter((!shows_locks).then_some(Pin::UnseenLock(NO_INSTRUMENT)))
 }

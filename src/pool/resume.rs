@@ -39,6 +39,12 @@ impl From<Fault> for ResumeError {
     }
 }
 
+fn refused() -> ResumeError {
+    ResumeError::Impossible(
+        "the server no longer accepts the password that it logged in with".into(),
+    )
+}
+
 pub struct Resumed {
     pub lease: Lease,
     pub connection: ServerConnection,
@@ -148,6 +154,11 @@ impl Resumption<'_> {
             is_encrypted,
             ..
         } = &**self.passport;
+        let credential = self.passport.credential().map_err(|_| refused())?;
+        let trial = credential.trial(&self.pool.name).await;
+        if credential.is_refused() || credential.is_refused_by(&self.pool.name) {
+            return Err(refused());
+        }
         let (mut connection, greeting) =
             match self.pool.backend.dial(*client, *local, self.limits).await? {
                 Dialled::Greeted(connection, greeting) => (connection, greeting),
@@ -176,6 +187,9 @@ impl Resumption<'_> {
             let _ = login.withdraw().await;
             return Err(error);
         }
+        if let Some(trial) = trial {
+            trial.pass();
+        }
         Ok(connection)
     }
 
@@ -185,11 +199,6 @@ impl Resumption<'_> {
         login: &mut Authentication<'_>,
         handshake: Option<bool>,
     ) -> Result<(), ResumeError> {
-        let refused = || {
-            ResumeError::Impossible(
-                "the server no longer accepts the password that it logged in with".into(),
-            )
-        };
         let credential = self.passport.credential().map_err(|_| refused())?;
         let turn = credential.turn(&self.pool.name);
         let mut refused_at = turn.lock().await;

@@ -10,6 +10,7 @@ use crate::wire::{Capabilities, Command};
 pub(super) const WHO: [&str; 4] = ["CURRENT_USER()", "@@hostname", "@@port", "@@server_id"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(Default))]
 pub struct SavedState {
     /// As `user@host`.
     pub account: Box<str>,

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard};
-use slab::Slab;
 use tokio::sync::{Notify, oneshot};
 
-use super::bounds::ServerCount;
+use super::bounds::{ConnectionUse, ServerCount};
 use super::holder::{Holder, Order};
+use super::holders::Holders;
 use super::ledger::{Ledger, Purpose, Spare};
+use super::lock_visibility::LockVisibility;
 use super::passport::Passport;
 use crate::backend::{Backend, Replica, ServerConnection};
 use crate::config::Sharing;
@@ -32,18 +33,12 @@ pub struct ServerPool {
     /// The sessions that logged in before a reload turned sharing on, or all if none has.
     unshared: AtomicUsize,
     pub(super) ledger: Mutex<Ledger<ServerConnection, oneshot::Sender<Grant>>>,
-    pub(super) holders: Mutex<Slab<Arc<Holder>>>,
+    pub(super) holders: Holders,
     pub(super) keeper: Notify,
     /// Told when connections run short.
     pub is_short: Notify,
-    /// The keeper's clock, in tenths of a second.
-    pub(super) tick: AtomicU64,
-    /// How many busy sessions should give their connections up when their statements end.
-    pub(super) wanted: AtomicUsize,
-    /// How many connections are needed that no idle session can give.
-    pub(super) unmet: AtomicUsize,
     is_over_work_bound: AtomicBool,
-    locks_hidden_at: Mutex<Option<Instant>>,
+    pub(super) locks: LockVisibility,
     /// The statements that run on it, and all that have, if it is a replica.
     pub running: AtomicUsize,
     pub started: AtomicU64,
@@ -65,31 +60,7 @@ pub struct Lease {
     leaves: Option<Box<Spare<ServerConnection>>>,
 }
 
-/// For operators.
-#[derive(Clone, Copy)]
-pub struct ConnectionUse {
-    pub count: Option<ServerCount>,
-    /// Of this proxy's sessions, with the spares.
-    pub open: usize,
-    /// With sharing.
-    pub limit: Option<usize>,
-    pub waiting: usize,
-    pub parks: u64,
-}
-
-impl ConnectionUse {
-    /// All of the server's.
-    pub fn used(&self) -> Option<usize> {
-        self.count.map(|it| it.others + self.open)
-    }
-}
-
 impl ServerPool {
-    /// Whether MySQL shows metadata locks, of which named locks are a kind.
-    pub(super) const SHOWS_LOCKS: &str = "SELECT COUNT(*) FROM performance_schema.setup_instruments i, \
-        performance_schema.setup_consumers c WHERE i.NAME = 'wait/lock/metadata/sql/mdl' AND i.ENABLED = 'YES' \
-        AND c.NAME = 'global_instrumentation' AND c.ENABLED = 'YES'";
-
     pub(super) fn new(
         name: Arc<str>,
         backend: Arc<Backend>,
@@ -102,14 +73,11 @@ impl ServerPool {
             sharing: ArcSwapOption::empty(),
             unshared: AtomicUsize::new(0),
             ledger: Mutex::new(Ledger::new(Instant::now())),
-            holders: Mutex::default(),
+            holders: Holders::new(Instant::now()),
             keeper: Notify::new(),
             is_short: Notify::new(),
-            tick: AtomicU64::new(0),
-            wanted: AtomicUsize::new(0),
-            unmet: AtomicUsize::new(0),
             is_over_work_bound: AtomicBool::new(false),
-            locks_hidden_at: Mutex::default(),
+            locks: LockVisibility::default(),
             running: AtomicUsize::new(0),
             started: AtomicU64::new(0),
             parks: AtomicU64::new(0),
@@ -161,8 +129,13 @@ impl ServerPool {
     }
 
     /// For a new client. Without sharing it waits only if `may_make_room` says that waiters can be sent
-    /// away. It refuses no login that the server might take, unless `server_connections` says so.
-    pub async fn acquire_for_login(self: &Arc<Self>, may_make_room: impl Fn() -> bool) -> Lease {
+    /// away. It refuses no login that the server might take, unless `server_connections` says so: one
+    /// that has no room when nothing moves, or at `latest`, is left for the server to judge.
+    pub async fn acquire_for_login(
+        self: &Arc<Self>,
+        latest: Instant,
+        may_make_room: impl Fn() -> bool,
+    ) -> Lease {
         let mut granted = match self.ask_for(Purpose::Login) {
             Ok(grant) => return grant.for_new_connection().await,
             Err(granted) => granted,
@@ -173,10 +146,11 @@ impl ServerPool {
             {
                 return grant.for_new_connection().await;
             }
-            let mut ledger = self.ledger.lock();
-            let is_stuck =
-                self.sharing().is_none() || ledger.last_grant.elapsed() >= LOGIN_PATIENCE;
-            if is_stuck && ledger.may_try_anyway() {
+            let (mut ledger, now) = (self.ledger.lock(), Instant::now());
+            let is_due = !waits || now >= latest || ledger.stuck_for(now) >= LOGIN_PATIENCE;
+            if is_due && ledger.may_try_anyway() {
+                granted.close();
+                ledger.forget_waiters(oneshot::Sender::is_closed);
                 ledger.force();
                 return self.lease();
             }
@@ -185,14 +159,15 @@ impl ServerPool {
 
     fn ask_for(self: &Arc<Self>, purpose: Purpose) -> Result<Grant, oneshot::Receiver<Grant>> {
         let mut ledger = self.ledger.lock();
-        let outcome = match ledger.try_grant(Instant::now(), &purpose) {
+        let now = Instant::now();
+        let outcome = match ledger.try_grant(now, &purpose) {
             Some(spare) => Ok(Grant {
                 lease: self.lease(),
                 spare: spare.map(Box::new),
             }),
             None => {
                 let (waiter, granted) = oneshot::channel();
-                ledger.enqueue(purpose, waiter);
+                ledger.enqueue(now, purpose, waiter);
                 Err(granted)
             }
         };
@@ -212,7 +187,7 @@ impl ServerPool {
         outcome
     }
 
-    pub(super) fn lease(self: &Arc<Self>) -> Lease {
+    fn lease(self: &Arc<Self>) -> Lease {
         Lease {
             pool: Arc::clone(self),
             holder: None,
@@ -251,7 +226,7 @@ impl ServerPool {
     /// How many waiters that cannot be parked must be sent away.
     pub fn shortage(&self) -> usize {
         if self.sharing().is_some() {
-            return self.unmet.load(Relaxed);
+            return self.holders.unmet();
         }
         let ledger = self.ledger.lock();
         ledger
@@ -261,12 +236,12 @@ impl ServerPool {
 
     /// For how long sessions have waited for a connection without any getting one.
     pub fn starved_for(&self) -> Duration {
-        let ledger = self.ledger.lock();
-        if ledger.waiting() > 0 {
-            ledger.last_grant.elapsed()
-        } else {
-            Duration::ZERO
-        }
+        self.ledger.lock().starved_for(Instant::now())
+    }
+
+    /// Whether the room of a connection that closes may be taken at once.
+    pub fn is_contended(&self) -> bool {
+        self.sharing().is_some() || self.shortage() > 0
     }
 
     pub fn usage(&self) -> ConnectionUse {
@@ -285,7 +260,7 @@ impl ServerPool {
 
     /// Counts the server's connections anew.
     pub async fn recount(self: &Arc<Self>) {
-        let before = self.ledger.lock().open();
+        let before = self.own_connections();
         let sql = "SHOW GLOBAL STATUS LIKE 'Threads_connected'";
         let Ok(rows) = self.backend.ask(sql.into()).await else {
             return;
@@ -296,34 +271,24 @@ impl ServerPool {
         let (Some(connected), Some(facts)) = (connected, self.backend.facts()) else {
             return;
         };
+        let after = self.own_connections();
+        let own = before.0.min(after.0)..=before.1.max(after.1);
         let mut ledger = self.ledger.lock();
-        let others = connected.saturating_sub(before.min(ledger.open()));
-        ledger.count = Some(ServerCount {
-            most: facts.max_connections,
-            others,
-        });
+        let count = ServerCount::after(ledger.count, facts.max_connections, connected, own);
+        ledger.count = Some(count);
         self.dispatch(ledger);
+    }
+
+    /// Without and with those that are being opened or closed.
+    fn own_connections(&self) -> (usize, usize) {
+        let ledger = self.ledger.lock();
+        let of_sessions = self.holders.count() + self.unshared.load(Relaxed);
+        (of_sessions + ledger.spares(), ledger.open())
     }
 
     /// The account is at its own limit on the server, so one of its idle sessions must make room.
     pub fn park_one_of(&self, passport: &Passport) {
-        let holders = self.holders.lock();
-        let own = holders
-            .iter()
-            .filter(|(_, it)| it.account == account_of(passport));
-        let idle = own.filter_map(|(_, it)| Some((it.idle().filter(|it| it.may_park())?, it)));
-        if let Some((seen, holder)) = idle.min_by_key(|(seen, _)| seen.since()) {
-            holder.give(seen, Order::Park);
-        }
-    }
-
-    /// Takes in whether MySQL shows named locks now. One that was taken while it did not stays unseen.
-    pub(super) fn has_shown_locks_since(&self, since: Instant, shows_them: bool) -> bool {
-        let mut hidden_at = self.locks_hidden_at.lock();
-        if !shows_them {
-            *hidden_at = Some(Instant::now());
-        }
-        hidden_at.is_none_or(|at| at < since)
+        self.holders.park_one_of(account_of(passport));
     }
 }
 
@@ -356,9 +321,10 @@ impl Lease {
     pub async fn hold(&mut self, passport: &Passport) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let holder = Arc::new(Holder::new(waker, Instant::now(), account_of(passport)));
-        let mut holders = self.pool.holders.lock();
-        self.holder.take().map(|(key, _)| holders.remove(key));
-        self.holder = Some((holders.insert(Arc::clone(&holder)), holder));
+        let key = self.pool.holders.add(Arc::clone(&holder));
+        if let Some((earlier, _)) = self.holder.replace((key, holder)) {
+            self.pool.holders.remove(earlier);
+        }
     }
 
     #[inline]
@@ -370,7 +336,7 @@ impl Lease {
     #[inline]
     pub fn set_idle(&self, is_pinned: bool) {
         if let Some((_, holder)) = &self.holder {
-            holder.set_idle(self.pool.tick.load(Relaxed), is_pinned);
+            holder.set_idle(self.pool.holders.tick(), is_pinned);
         }
     }
 
@@ -399,17 +365,12 @@ impl Lease {
     /// Whether sessions wait whom no idle one can serve.
     #[inline]
     pub fn is_wanted(&self) -> bool {
-        self.pool.wanted.load(Relaxed) > 0
+        self.pool.holders.want_volunteers()
     }
 
     /// Takes on an order to park, unless enough others have.
     pub fn volunteer(&self) {
-        if self
-            .pool
-            .wanted
-            .try_update(Relaxed, Relaxed, |it| it.checked_sub(1))
-            .is_ok()
-        {
+        if self.pool.holders.take_volunteer() {
             self.order_parking();
         }
     }
@@ -448,7 +409,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some((key, _)) = self.holder.take() {
-            self.pool.holders.lock().remove(key);
+            self.pool.holders.remove(key);
         }
         if self.is_unshared {
             self.pool.unshared.fetch_sub(1, Relaxed);

@@ -15,6 +15,8 @@ use crate::wire::Plugin;
 
 /// One name can stand for several accounts, and an account can have two passwords.
 const CREDENTIALS_PER_USER: usize = 4;
+/// Past this many of one user's, from all addresses, those that no session uses are dropped.
+const CREDENTIALS_KEPT: usize = 256;
 /// Past this many, the records that no session uses are dropped.
 const USERS: usize = 10_000;
 const HABITS: usize = 256;
@@ -35,9 +37,14 @@ pub struct AccountRecord {
 }
 
 impl Vault {
+    pub fn known_account(&self, user: &[u8]) -> Option<Arc<AccountRecord>> {
+        self.0.get(user).map(|it| Arc::clone(&it))
+    }
+
+    /// Only for a login that the server has accepted, so that no stranger can fill the vault.
     pub fn account(&self, user: &[u8]) -> Arc<AccountRecord> {
-        if let Some(record) = self.0.get(user) {
-            return Arc::clone(&record);
+        if let Some(record) = self.known_account(user) {
+            return record;
         }
         if self.0.len() >= USERS {
             self.0.retain(|_, record| Arc::strong_count(record) > 1);
@@ -81,7 +88,9 @@ impl AccountRecord {
             return Some(known);
         }
         let credential = Arc::new(Credential::new(plugin, secret)?);
-        credentials.retain(|(_, it)| !it.is_refused());
+        let is_crowded = credentials.len() >= CREDENTIALS_KEPT;
+        credentials
+            .retain(|(_, it)| !it.is_refused() && (!is_crowded || Arc::strong_count(it) > 1));
         if credentials.iter().filter(|(it, _)| *it == address).count() >= CREDENTIALS_PER_USER {
             let oldest = credentials.iter().position(|(it, _)| *it == address)?;
             credentials.remove(oldest);

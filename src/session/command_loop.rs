@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
@@ -164,6 +164,10 @@ impl Session {
 
     /// `None` when the proxy is shutting down and the session has nothing open, or a rule has closed it.
     async fn next_request(&mut self) -> Result<Option<Request>, Fault> {
+        // However long it has waited for an answer of the proxy's, it has not been idle.
+        if self.processor.connections.lease.is_none() {
+            self.processor.state.last_exchange = Instant::now();
+        }
         if self.processor.end_command() {
             Box::pin(self.processor.obey(Order::Park)).await?;
         }

@@ -40,10 +40,10 @@ impl Connections {
         self.client.send(answer.bytes()).await
     }
 
-    /// With sharing, the next session may be waiting for the server to have room.
+    /// The next session may be waiting for the server to have room.
     pub async fn quit_server(&mut self) {
         match self.lease.take() {
-            Some(lease) if lease.pool().sharing().is_some() => Lease::quit(&mut self.server).await,
+            Some(lease) if lease.pool().is_contended() => Lease::quit(&mut self.server).await,
             Some(_) => self.server.quit().await,
             None => {}
         }

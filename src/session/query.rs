@@ -236,9 +236,8 @@ impl QueryRunner<'_> {
         &mut self,
         permit: &mut Permit<'_>,
     ) -> Result<Result<(), Box<Refusal>>, Fault> {
-        match self.mover() {
-            Some(mut mover) => mover.begin_waiting(permit.first_uses()),
-            None => permit.show_unshared(),
+        if let Some(mut mover) = self.mover() {
+            mover.begin_waiting(permit.first_uses());
         }
         loop {
             match self.next_wakening(permit).await? {

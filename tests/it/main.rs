@@ -7,6 +7,7 @@ mod support;
 
 mod clients;
 mod compat;
+mod connections;
 mod docs;
 mod durability;
 mod faults;

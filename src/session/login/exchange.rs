@@ -127,6 +127,7 @@ impl Exchange<'_> {
         };
         let passport = learning.conclude(
             &mut self.server,
+            &self.shared.pools.vault,
             &self.shared.backend,
             id,
             self.client.encrypted,

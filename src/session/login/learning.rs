@@ -13,7 +13,8 @@ use crate::wire::{Capabilities, Login, LoginProfile, Plugin};
 /// What has been seen of one login under way.
 pub struct Learning {
     profile: LoginProfile,
-    account: Arc<AccountRecord>,
+    /// `None` if nobody has logged in under this name yet.
+    known: Option<Arc<AccountRecord>>,
     ends: (SocketAddr, SocketAddr),
     /// The client's, if the server is told it: it may then decide the account.
     address: Option<IpAddr>,
@@ -42,7 +43,7 @@ impl Learning {
     ) -> Box<Self> {
         Box::new(Self {
             profile: login.profile(collation),
-            account: vault.account(login.user),
+            known: vault.known_account(login.user),
             ends,
             address: server
                 .dialer()
@@ -68,25 +69,24 @@ impl Learning {
     }
 
     pub fn recognize(&self, login: &Authentication) -> Option<Arc<Credential>> {
-        self.account
+        self.known
+            .as_ref()?
             .recognize(self.address, login.plugin(), login.nonce(), &self.proof)
     }
 
     /// Only after the server's OK.
     pub async fn conclude(
-        self: Box<Self>,
+        mut self: Box<Self>,
         login: &mut Authentication<'_>,
+        vault: &Vault,
         backend: &Backend,
         id: u32,
         is_encrypted: bool,
     ) -> Result<Passport, Fault> {
-        let credential = self.credential(login, backend).await?;
-        let Self {
-            profile,
-            account,
-            ends,
-            ..
-        } = *self;
+        let account = vault.account(&self.profile.user);
+        self.known = Some(Arc::clone(&account));
+        let credential = self.credential(&account, login, backend).await?;
+        let Self { profile, ends, .. } = *self;
         Ok(Passport {
             id,
             profile,
@@ -99,12 +99,13 @@ impl Learning {
 
     async fn credential(
         &self,
+        account: &AccountRecord,
         login: &mut Authentication<'_>,
         backend: &Backend,
     ) -> Result<Result<Arc<Credential>, Pin>, Fault> {
         let plugin = login.plugin();
         let learn = |secret| {
-            self.account
+            account
                 .learn(self.address, plugin, secret)
                 .ok_or(Pin::LoginMethod)
         };
@@ -138,10 +139,8 @@ impl Learning {
                 .await;
             found = self.native_hash(&rows.unwrap_or_default().concat().concat(), login.nonce());
         }
-        let learnt = found.map(|hash| {
-            self.account
-                .learn(self.address, plugin, Secret::NativeHash(&hash))
-        });
+        let learnt =
+            found.map(|hash| account.learn(self.address, plugin, Secret::NativeHash(&hash)));
         Ok(learnt.flatten().ok_or(Pin::HashUnknown))
     }
 

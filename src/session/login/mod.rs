@@ -98,7 +98,8 @@ pub async fn open(
         false => named,
     };
     let pool = &shared.pools.primary;
-    let lease = pool.acquire_for_login(|| shared.admission.has_waiters());
+    let latest = (deadline - limits.login_time / 4).into_std();
+    let lease = pool.acquire_for_login(latest, || shared.admission.has_waiters());
     let Ok(mut lease) = timeout_at(deadline, lease).await else {
         let fault = Party::Proxy.fault(
             "too many connections: every one that the proxy may have to the server is in use",

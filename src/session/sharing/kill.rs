@@ -2,6 +2,7 @@
 //! thread, so that the server judges who may kill whom.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::mover::{Mover, connect};
 use super::wait::{Halt, Wait};
@@ -33,7 +34,9 @@ impl Kill {
         } else {
             "KILL CONNECTION"
         };
-        if id == u64::from(mover.movable.passport.id) && mover.pool().is_none() {
+        // A target cannot be parked, and its connection may be the only one to be had.
+        let is_on_replica = |it: KillTarget| matches!(&it.place, KillPlace::Thread(victim) if victim.pool.replica.is_some());
+        if mover.pool().is_none() && !shared.admission.kill_target(id).is_some_and(is_on_replica) {
             mover.go_to_primary(wait, true).await?;
         }
         let Some(target) = shared.admission.kill_target(id) else {
@@ -64,8 +67,16 @@ impl Kill {
                         mover.settings,
                     );
                     let client = &mut mover.connections.client;
+                    // Killers that each hold one connection could wait for each other.
+                    let wait = Wait {
+                        since: Instant::now(),
+                        limit: wait.limit.min(mover.settings.limits.cancel_wait),
+                        ..*wait
+                    };
+                    let what =
+                        "a second server connection, which the KILL of a parked session needs";
                     let stand_in = wait
-                        .until(client, "a server connection", None, connecting)
+                        .until(client, what, None, connecting)
                         .await?
                         .map_err(unreachable)?;
                     (

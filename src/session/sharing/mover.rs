@@ -398,7 +398,7 @@ impl Mover<'_> {
             thread: connection.thread(),
         });
         self.movable.trail.resume(counters);
-        self.movable.may_work |= !is_kill;
+        self.movable.may_work = !is_kill;
         (self.connections.server, self.connections.lease) = (connection, Some(lease));
         self.state.last_exchange = Instant::now();
         self.open_transaction(pool.replica.is_some()).await.map(Ok)

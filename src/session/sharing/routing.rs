@@ -94,8 +94,13 @@ impl Router<'_, '_> {
 
     /// A new session may have one of the connections that are kept for logins, and must not work on it.
     async fn wait_its_turn(&mut self) -> Result<(), Halt> {
-        let is_first_work =
-            self.is_work() && !std::mem::replace(&mut self.mover.movable.may_work, true);
+        // A transaction would pin it there.
+        let begins = self
+            .statements()
+            .iter()
+            .any(|it| it.effect == Effect::Begin);
+        let is_first_work = (self.is_work() || begins)
+            && !std::mem::replace(&mut self.mover.movable.may_work, true);
         if is_first_work
             && self
                 .mover

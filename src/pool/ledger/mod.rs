@@ -7,11 +7,16 @@ use std::time::{Duration, Instant};
 
 use super::bounds::{Bounds, ServerCount};
 use super::counters::Counters;
+use super::holders::Demand;
 use super::passport::Passport;
 use super::saved_state::SavedState;
 
 /// How long a connection that nobody has is kept open.
 const SPARE_TIME: Duration = Duration::from_secs(10);
+
+/// The line of those that may have what is kept for logins, and that of the others.
+const LOGINS: usize = 0;
+const RESUMES: usize = 1;
 
 #[derive(Clone)]
 pub enum Purpose {
@@ -50,11 +55,16 @@ pub(super) struct Ledger<Connection, Waiter> {
     pub count: Option<ServerCount>,
     /// Those that sessions have, or are opening or closing.
     leased: usize,
+    /// Of those, the ones that will not come back soon, as last found.
+    staying: usize,
     spares: VecDeque<Spare<Connection>>,
-    /// Those that may have what is kept for logins, and the others. Each with its number in line.
+    /// The spares that are being closed.
+    closing: usize,
+    /// By [`LOGINS`] and [`RESUMES`]. Each waiter with its number in line.
     waiting: [VecDeque<(u64, Purpose, Waiter)>; 2],
     next_number: u64,
-    pub last_grant: Instant,
+    /// When each line last moved, or formed.
+    moved: [Instant; 2],
 }
 
 impl Purpose {
@@ -66,7 +76,10 @@ impl Purpose {
     }
 
     fn line(&self) -> usize {
-        usize::from(matches!(self, Self::Resume(..)))
+        match self {
+            Self::Login | Self::Kill(..) => LOGINS,
+            Self::Resume(..) => RESUMES,
+        }
     }
 }
 
@@ -94,10 +107,12 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
             is_shared: false,
             count: None,
             leased: 0,
+            staying: 0,
             spares: VecDeque::new(),
+            closing: 0,
             waiting: Default::default(),
             next_number: 0,
-            last_grant: now,
+            moved: [now; 2],
         }
     }
 
@@ -110,7 +125,11 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
     }
 
     pub fn open(&self) -> usize {
-        self.leased + self.spares.len()
+        self.leased + self.spares.len() + self.closing
+    }
+
+    pub fn spares(&self) -> usize {
+        self.spares.len()
     }
 
     pub fn waiting(&self) -> usize {
@@ -136,12 +155,35 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
         self.configured.is_none_or(|most| self.open() < most)
     }
 
-    /// How many sessions must give their connections up for all waiters to get one.
-    pub fn need(&self) -> usize {
-        let Bounds { work, open, .. } = self.bounds();
-        let [logins, others] = self.waiting.each_ref().map(VecDeque::len);
+    pub fn demand(&self) -> Demand {
+        let Bounds { target, work, open } = self.bounds();
+        let [logins, resumes] = self.waiting.each_ref().map(VecDeque::len);
         let for_logins = (self.leased + logins).saturating_sub(open).min(logins);
-        for_logins.max((self.leased + others).saturating_sub(work))
+        Demand {
+            waiting: logins + resumes,
+            need: for_logins.max((self.leased + resumes).saturating_sub(work)),
+            surplus: (self.leased + logins + resumes).saturating_sub(target),
+        }
+    }
+
+    /// So many leases are with idle sessions that can be parked.
+    pub fn expect_back(&mut self, leases: usize) {
+        self.staying = self.leased.saturating_sub(leases);
+    }
+
+    /// For how long some line has stood still. Logins that come and go are no help to a resume.
+    pub fn starved_for(&self, now: Instant) -> Duration {
+        let lines = self.waiting.iter().zip(self.moved);
+        let standing = lines.filter(|(line, _)| !line.is_empty());
+        standing
+            .map(|(_, moved)| now - moved)
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// For how long no line has moved.
+    pub fn stuck_for(&self, now: Instant) -> Duration {
+        now - self.moved[LOGINS].max(self.moved[RESUMES])
     }
 
     /// A lease at once, with the spare that it must take over, if there is room and nobody is ahead.
@@ -162,7 +204,10 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
         self.leased += 1;
     }
 
-    pub fn enqueue(&mut self, purpose: Purpose, waiter: Waiter) {
+    pub fn enqueue(&mut self, now: Instant, purpose: Purpose, waiter: Waiter) {
+        if self.waiting[purpose.line()].is_empty() {
+            self.moved[purpose.line()] = now;
+        }
         self.next_number += 1;
         self.waiting[purpose.line()].push_back((self.next_number, purpose, waiter));
     }
@@ -181,9 +226,16 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
 
     /// The waiter that has waited longest, of those for whom there is room.
     pub fn next_grant(&mut self, now: Instant) -> Option<(Waiter, Option<Spare<Connection>>)> {
-        let mut lines = [0, 1];
-        lines.sort_by_key(|line| self.waiting[*line].front().map(|(number, ..)| *number));
-        lines.into_iter().find_map(|line| {
+        let first = |line: usize| self.waiting[line].front().map(|(number, ..)| *number);
+        let lines: &[_] = if first(RESUMES).is_none() || first(LOGINS) < first(RESUMES) {
+            &[LOGINS, RESUMES]
+        } else if self.staying < self.bounds().work {
+            // Its room is on the way, and a flood of logins would take each connection that comes back.
+            &[RESUMES]
+        } else {
+            &[RESUMES, LOGINS]
+        };
+        lines.iter().find_map(|&line| {
             let purpose = self.waiting[line].front()?.1.clone();
             let spare = self.grant(now, &purpose)?;
             Some((self.waiting[line].pop_front()?.2, spare))
@@ -192,7 +244,9 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
 
     fn grant(&mut self, now: Instant, purpose: &Purpose) -> Option<Option<Spare<Connection>>> {
         let bounds = self.bounds();
-        if self.leased >= [bounds.open, bounds.work][purpose.line()] {
+        if self.leased >= [bounds.open, bounds.work][purpose.line()]
+            || self.leased + self.closing >= bounds.open
+        {
             return None;
         }
         // Of equals the oldest, whose own session is least likely to come back for it.
@@ -200,20 +254,27 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
         let best = fits.rev().max_by_key(|(_, fit)| *fit);
         let is_full = self.open() >= bounds.open;
         let spare = best.filter(|(_, fit)| *fit != Fit::None || is_full);
-        (self.leased, self.last_grant) = (self.leased + 1, now);
+        self.leased += 1;
+        self.moved[purpose.line()] = now;
         Some(spare.and_then(|(index, _)| self.spares.remove(index)))
     }
 
-    /// A spare that is to be closed, under a lease of its own. With `all`, any.
+    /// A spare that is to be closed, and counts until [`Self::note_closed`]. With `all`, any.
     pub fn next_to_close(&mut self, now: Instant, all: bool) -> Option<Spare<Connection>> {
         let is_stale = |it: &Spare<_>| now - it.since >= SPARE_TIME.min(it.state.wait_timeout / 2);
-        let is_surplus = all || self.open() > self.bounds().work;
-        let spare = self.spares.remove(
-            self.spares
-                .iter()
-                .position(|it| is_surplus || is_stale(it))?,
-        );
-        self.leased += 1;
-        spare
+        let is_surplus = all || self.open() - self.closing > self.bounds().work;
+        let index = self
+            .spares
+            .iter()
+            .position(|it| is_surplus || is_stale(it))?;
+        self.closing += 1;
+        self.spares.remove(index)
+    }
+
+    pub fn note_closed(&mut self) {
+        self.closing -= 1;
     }
 }
+
+#[cfg(test)]
+mod tests;
