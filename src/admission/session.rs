@@ -54,6 +54,8 @@ pub struct AdmitRequest<'a> {
     pub holdings: &'a Holdings,
     pub in_read_only_transaction: bool,
     pub has_autocommit: bool,
+    /// Its transaction is under way on a replica.
+    pub is_on_replica: bool,
 }
 
 /// The state in which a query has left its session.
@@ -166,6 +168,9 @@ impl SessionHandle {
             return Err(self.turn_down(query, refusal));
         }
         let mut claim = self.claim(request.holdings.held(), &query);
+        if claim == Claim::None && request.is_on_replica {
+            claim = Claim::OnReplica;
+        }
         let mut turn = None;
         let mut status = self.entry.status.lock();
         let arrival = match &query.limits.route {

@@ -22,6 +22,7 @@ pub struct Tree {
     groups: HashMap<Arc<str>, (Arc<Group>, Option<Route>)>,
     has_protection: bool,
     least_pausing_lag: Option<Duration>,
+    replica_only_leaves: Vec<Arc<Group>>,
     warnings: Vec<String>,
 }
 
@@ -47,6 +48,7 @@ impl Tree {
             groups: HashMap::new(),
             has_protection: false,
             least_pausing_lag: None,
+            replica_only_leaves: Vec::new(),
             warnings: spec.warnings.clone(),
         };
         let mut groups = Vec::new();
@@ -77,6 +79,9 @@ impl Tree {
             .all()
             .filter_map(|it| it.settings.pause_at_replica_lag)
             .min();
+        let is_only =
+            |it: &&Arc<Group>| it.is_leaf && it.replicas.as_ref().is_some_and(|it| it.is_only);
+        tree.replica_only_leaves = groups.iter().filter(is_only).cloned().collect();
         let mut selectors = Vec::new();
         for declared in &spec.selectors {
             let place = Place::Selector(declared.id);
@@ -286,6 +291,12 @@ impl Tree {
     /// The lowest `pause_at_replica_lag` of any group.
     pub fn least_pausing_lag(&self) -> Option<Duration> {
         self.least_pausing_lag
+    }
+
+    /// Each with its declared path.
+    pub fn replica_only_leaves(&self) -> impl Iterator<Item = (&Arc<str>, &ReplicaPolicy)> {
+        let leaves = self.replica_only_leaves.iter();
+        leaves.filter_map(|it| Some((&it.path, it.replicas.as_ref()?)))
     }
 
     /// Each group that sets `replicas` itself, by path.

@@ -71,11 +71,14 @@ fn is_gone(pool: &ServerPool) -> bool {
 
 /// Says whether any session waits for a connection.
 fn round(pool: &Arc<ServerPool>, is_gone: bool) -> bool {
-    let now = Instant::now();
+    let (now, is_removed) = (Instant::now(), pool.is_removed());
     let mut ledger = pool.ledger.lock();
     ledger.forget_waiters(|it| it.is_closed());
     let closing = Vec::from_iter(std::iter::from_fn(|| ledger.next_to_close(now, is_gone)));
-    let demand = ledger.demand();
+    let mut demand = ledger.demand();
+    if is_removed {
+        demand.surplus = usize::MAX;
+    }
     let yielding = pool.holders.give_orders(now, demand, is_gone);
     ledger.expect_back(yielding);
     pool.dispatch(ledger);

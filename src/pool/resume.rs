@@ -119,7 +119,8 @@ impl Resumption<'_> {
         }
         let is_here =
             spare.thread == std::thread::current().id() || connection.stream.adopt().is_ok();
-        if !is_here || !connection.stream.is_silent() {
+        let is_former = self.pool.was_replaced_since(connection.thread().opened);
+        if !is_here || is_former || !connection.stream.is_silent() {
             return Ok(None);
         }
         if fit == Fit::AsItIs {
@@ -293,6 +294,12 @@ impl Resumption<'_> {
             return Err(ResumeError::Impossible(
                 "the server has been replaced by another".into(),
             ));
+        }
+        if let (Some(replica), Some(id)) = (&self.pool.replica, server.last())
+            && !replica.is_server(id)
+        {
+            let why = "its address leads to another server than the one whose lag is known";
+            return Err(ResumeError::Unavailable(why.into()));
         }
         if **account != *self.state.account {
             return Err(ResumeError::Impossible(format!(

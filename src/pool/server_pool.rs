@@ -95,6 +95,11 @@ impl ServerPool {
         self.dispatch(ledger);
     }
 
+    pub fn was_replaced_since(&self, opened: Instant) -> bool {
+        let replica = self.replica.as_ref();
+        replica.is_some_and(|it| it.was_replaced_since(opened))
+    }
+
     pub fn is_removed(&self) -> bool {
         self.replica.as_ref().is_some_and(|it| it.is_removed())
     }

@@ -121,7 +121,7 @@ impl Controller<'_> {
             .movable
             .travel
             .as_ref()
-            .is_some_and(|it| it.is_replica_only);
+            .is_some_and(|it| it.replica_only.is_some());
         let replica = mover.replica().and_then(|it| it.replica.as_ref());
         let may_stay = needs == Needs::AnyServer || (needs == Needs::Home && is_at_home);
         if may_stay

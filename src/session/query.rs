@@ -78,7 +78,10 @@ impl QueryRunner<'_> {
             .movable
             .as_ref()
             .is_none_or(|it| is_ordinary(statements, it));
-        let mut permit = match Permit::request(admission, &self.state.admit_request()) {
+        let is_on_replica = self.state.in_transaction()
+            && self.movable.as_ref().is_some_and(|it| it.is_lag_judged());
+        let admit_request = self.state.admit_request(is_on_replica);
+        let mut permit = match Permit::request(admission, &admit_request) {
             Ok(permit) => permit,
             Err(refusal) => return Ok(Outcome::Refused(refusal)),
         };

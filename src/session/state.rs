@@ -119,12 +119,13 @@ impl SessionState {
         );
     }
 
-    pub fn admit_request(&self) -> AdmitRequest<'_> {
+    pub fn admit_request(&self, is_on_replica: bool) -> AdmitRequest<'_> {
         AdmitRequest {
             priority: self.priority,
             holdings: &self.holdings,
             in_read_only_transaction: self.status.contains(Status::IN_READ_ONLY_TRANSACTION),
             has_autocommit: self.status.contains(Status::AUTOCOMMIT),
+            is_on_replica,
         }
     }
 

@@ -172,7 +172,10 @@ impl Findings {
             return;
         };
         match finding {
-            Finding::Setup { setup, .. } => member.server.setup = Some(setup),
+            Finding::Setup { setup, .. } => {
+                replica.note_server(&setup.server_id);
+                member.server.setup = Some(setup);
+            }
             Finding::Position(reading) => {
                 member.server.fault = None;
                 member.progress.read(reading);

@@ -19,6 +19,8 @@ pub struct Replica {
     pub(super) demand: Demand,
     /// One more than the nanoseconds from `origin` to the time as of which it is fresh, or 0.
     fresh: AtomicU64,
+    /// The nanoseconds from `origin` to when its address was found to lead to another server, or 0.
+    replaced: AtomicU64,
     origin: Instant,
     published: Mutex<Published>,
 }
@@ -26,6 +28,8 @@ pub struct Replica {
 struct Published {
     standing: Standing,
     doubted: Option<Instant>,
+    /// Of the server that the clock reads.
+    server_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +63,7 @@ impl Replica {
             backend,
             demand: Demand::default(),
             fresh: AtomicU64::new(0),
+            replaced: AtomicU64::new(0),
             // A replica that a reload adds can be fresh as of a sample from before that.
             origin: now
                 .checked_sub(Duration::from_hours(24 * 365))
@@ -66,6 +71,7 @@ impl Replica {
             published: Mutex::new(Published {
                 standing: LeftOut::Unchecked.into(),
                 doubted: None,
+                server_id: None,
             }),
         }
     }
@@ -103,9 +109,29 @@ impl Replica {
         self.fresh.store(0, Release);
     }
 
+    /// One address can lead to several servers, and the clock speaks only for the one that it reads.
+    pub fn is_server(&self, server_id: &str) -> bool {
+        self.published.lock().server_id.as_deref() == Some(server_id)
+    }
+
+    /// Whether a connection that was opened then may be to a server that the clock no longer reads.
+    pub fn was_replaced_since(&self, opened: Instant) -> bool {
+        self.origin + Duration::from_nanos(self.replaced.load(Acquire)) > opened
+    }
+
+    pub(super) fn note_server(&self, server_id: &str) {
+        let previous = self.published.lock().server_id.replace(server_id.into());
+        if previous.is_some_and(|it| it != server_id) {
+            let nanos = self.origin.elapsed().as_nanos() as u64;
+            self.replaced.store(nanos, Release);
+        }
+    }
+
     /// Whether it is in use, has been read since `read_since`, and was then at most `patience` behind.
     pub(super) fn is_near(&self, patience: Duration, read_since: Instant) -> bool {
-        let Published { standing, doubted } = &*self.published.lock();
+        let Published {
+            standing, doubted, ..
+        } = &*self.published.lock();
         standing.left_out.is_none()
             && doubted.is_none()
             && standing.behind <= patience

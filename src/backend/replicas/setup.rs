@@ -13,6 +13,7 @@ const ER_SPECIFIC_ACCESS_DENIED: u16 = 1227;
 pub(super) struct Setup {
     pub flavor: Flavor,
     pub identity: Identity,
+    pub server_id: String,
     pub has_gtids: bool,
     pub has_binary_log: bool,
     pub is_read_only: bool,
@@ -34,21 +35,29 @@ impl Setup {
         let flavor = connection.flavor();
         let (variables, log, channels, privileges): (_, &[_], &[_], _) = match flavor {
             Flavor::MySql => (
-                "SELECT @@server_uuid, 0, @@gtid_mode, @@log_bin, @@read_only, CURRENT_USER()",
+                "SELECT @@server_uuid, 0, @@gtid_mode, @@log_bin, @@read_only, CURRENT_USER(), \
+                 @@global.server_id",
                 &["SHOW BINARY LOG STATUS", "SHOW MASTER STATUS"],
                 &["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"],
                 "REPLICATION CLIENT",
             ),
             Flavor::MariaDb => (
                 "SELECT @@global.server_id, @@global.gtid_domain_id, 'ON', @@log_bin, @@read_only, \
-                 CURRENT_USER()",
+                 CURRENT_USER(), @@global.server_id",
                 &["SHOW MASTER STATUS"],
                 &["SHOW ALL SLAVES STATUS"],
                 "BINLOG MONITOR, SLAVE MONITOR",
             ),
         };
-        let [id, domain, gtid_mode, log_bin, read_only, account] =
-            connection.row(variables).await?;
+        let [
+            id,
+            domain,
+            gtid_mode,
+            log_bin,
+            read_only,
+            account,
+            server_id,
+        ] = connection.row(variables).await?;
         let grant = || format!("GRANT {privileges} ON *.* TO {}", quote_account(&account));
         let log = show(connection, log).await?.ok_or_else(grant);
         let channels = show(connection, channels).await?.ok_or_else(grant);
@@ -59,6 +68,7 @@ impl Setup {
                 id,
                 domain: number(&domain)? as u32,
             },
+            server_id,
             has_gtids: gtid_mode == "ON",
             has_binary_log: is_on(&log_bin),
             is_read_only: is_on(&read_only),

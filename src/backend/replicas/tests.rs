@@ -260,6 +260,7 @@ fn server(id: &str, source: Option<&str>) -> Setup {
     Setup {
         flavor: Flavor::MySql,
         identity: identity(id),
+        server_id: "1".into(),
         has_gtids: true,
         has_binary_log: true,
         is_read_only: source.is_some(),

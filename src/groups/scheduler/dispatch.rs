@@ -31,6 +31,7 @@ impl<T> Scheduler<T> {
             };
             self.start(index, None, out);
         }
+        self.start_passing(out);
     }
 
     /// Turns a waiter into a running statement.

@@ -28,6 +28,8 @@ pub(super) struct Instance {
     pub adaptive_limit: Option<u32>,
     /// The scheduler's own, kept true only if the group pauses for it.
     pub replica_lag: Duration,
+    /// It is a `replica_only` leaf, and has no fresh replica.
+    pub lacks_replica: bool,
     /// Below this many running it surely has room; 0 if it has more than a fixed number of slots.
     sure_slots: u32,
     pub counters: Counters,
@@ -63,6 +65,7 @@ impl Instance {
             bucket: None,
             adaptive_limit: None,
             replica_lag: Duration::ZERO,
+            lacks_replica: false,
             sure_slots: u32::MAX,
             counters: Counters::default(),
             patience: None,
@@ -92,6 +95,7 @@ impl Instance {
             && self.bucket.is_none()
             && self.adaptive_limit.is_none()
             && settings.pause_at_replica_lag.is_none()
+            && self.group.replicas.as_ref().is_none_or(|it| !it.is_only)
             && self.group.memory_limit.is_none();
         self.sure_slots = if is_plain { self.slots() } else { 0 };
     }
@@ -112,7 +116,8 @@ impl Instance {
         self.limit_reached_with(self.hard_slots(), now).is_none()
     }
 
-    /// The limit that keeps it from running more. Those that time does not lift come first.
+    /// The limit that keeps it from running more. Those that time does not lift come first, but for
+    /// the lack of a replica, which some statements pass.
     pub fn limit_reached(&self, now: Instant) -> Option<Limit> {
         self.limit_reached_with(self.slots(), now)
     }
@@ -159,9 +164,12 @@ impl Instance {
             .bucket
             .as_ref()
             .is_some_and(|bucket| !bucket.wait(now).is_zero());
-        is_empty.then(|| Limit::Rate {
-            per_second: settings.max_starts_per_second.unwrap_or_default(),
-        })
+        if is_empty {
+            let per_second = settings.max_starts_per_second.unwrap_or_default();
+            return Some(Limit::Rate { per_second });
+        }
+        let is_only = || self.group.replicas.as_ref().is_some_and(|it| it.is_only);
+        (self.lacks_replica && is_only()).then_some(Limit::NoReplica)
     }
 
     #[inline]

@@ -17,6 +17,7 @@ mod patience;
 mod queue;
 mod queueing;
 mod refusal;
+mod replica_wait;
 mod reviews;
 mod running;
 mod sleeping;
@@ -35,6 +36,7 @@ use self::instance::Instance;
 pub use self::overtaking::Abandoned;
 use self::queue::Position;
 pub use self::refusal::{Blocker, Limit, QueueRefusal};
+use self::replica_wait::ReplicaWait;
 use self::reviews::{Reviews, Standing};
 pub use self::status::{GroupStatus, GroupTotals};
 use super::{Route, Tree};
@@ -64,6 +66,8 @@ pub struct SlotRequest<'a> {
 pub enum Claim {
     #[default]
     None,
+    /// It holds none, but its transaction is under way on a replica, and does not wait for a fresh one.
+    OnReplica,
     /// It waits at the head of its queue, even if that is full.
     Holder,
     /// It starts at once. Only a group that is far in debt for such starts paces it.
@@ -105,6 +109,7 @@ pub struct Scheduler<T> {
     paused: bool,
     /// The worst replica's, as last told.
     replica_lag: Duration,
+    replica_wait: ReplicaWait,
     /// The latest time it was told. Callers read the clock before they take the lock.
     now: Instant,
     random: fastrand::Rng,
@@ -165,6 +170,7 @@ impl<T> Scheduler<T> {
         let mut scheduler = Self {
             paused: false,
             replica_lag: Duration::ZERO,
+            replica_wait: ReplicaWait::default(),
             now,
             random: fastrand::Rng::with_seed(seed),
             serial: 0,
@@ -194,7 +200,7 @@ impl<T> Scheduler<T> {
         out: &mut Woken<T>,
     ) -> Arrival {
         self.advance(now, out);
-        let holds_locks = request.claim != Claim::None;
+        let holds_locks = !matches!(request.claim, Claim::None | Claim::OnReplica);
         let instance = match self.instance(request.route) {
             Ok(instance) => instance,
             Err(nearest) if self.paused || holds_locks => nearest,
@@ -205,6 +211,10 @@ impl<T> Scheduler<T> {
         let Some(blocker) = self.blocker(instance).filter(|_| !self.paused) else {
             return self.run(instance, None);
         };
+        let is_under_way = request.claim != Claim::None;
+        if is_under_way && self.lacks_only_replica(instance) {
+            return self.run(instance, None);
+        }
         let mut credit_at = None;
         match request.claim {
             Claim::Awaited => return self.run(instance, Some(Overdraft::Jam)),
@@ -215,7 +225,7 @@ impl<T> Scheduler<T> {
                 }
             }
             Claim::Holder => {}
-            Claim::None => {
+            Claim::None | Claim::OnReplica => {
                 if let Err(why) = self.check_room(instance, blocker) {
                     return Arrival::Refuse(why);
                 }
@@ -235,6 +245,9 @@ impl<T> Scheduler<T> {
         };
         let ticket = self.issue(instance, StatementState::Waiting(Box::new(waiter)));
         self.enqueue(ticket.index);
+        if request.claim == Claim::OnReplica {
+            self.let_pass(ticket);
+        }
         Arrival::Wait(ticket)
     }
 

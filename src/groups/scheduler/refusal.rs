@@ -71,6 +71,7 @@ pub enum Limit {
         lag: Duration,
         limit: Duration,
     },
+    NoReplica,
 }
 
 impl Limit {
@@ -78,7 +79,7 @@ impl Limit {
     pub(super) fn lifts_with_an_end(self) -> bool {
         !matches!(
             self,
-            Self::HardCpu { .. } | Self::Rate { .. } | Self::ReplicaLag { .. }
+            Self::HardCpu { .. } | Self::Rate { .. } | Self::ReplicaLag { .. } | Self::NoReplica
         )
     }
 
@@ -140,6 +141,7 @@ impl fmt::Display for Limit {
                 show_duration(lag),
                 show_duration(limit)
             ),
+            Limit::NoReplica => f.write_str("has no fresh replica (replica_only)"),
             Limit::Rate { per_second } => {
                 write!(f, "is at its rate (max_starts_per_second={per_second})")
             }

@@ -7,6 +7,11 @@ impl World {
     fn lag(&mut self, millis: u64) -> String {
         self.step(|scheduler, now, out| scheduler.set_replica_lag(now, ms(millis), out))
     }
+
+    fn without_replica(&mut self, groups: &[&str]) -> String {
+        let groups = Vec::from_iter(groups.iter().map(|it| (*it).into()));
+        self.step(|scheduler, now, out| scheduler.set_without_replica(now, groups, out))
+    }
 }
 
 #[test]
@@ -91,4 +96,20 @@ fn a_lag_holds_no_session_that_others_may_wait_for() {
     assert_eq!(w.send_as(&route, "awaited", Claim::Awaited), "awaited");
     assert_eq!(w.send_as(&route, "long", Claim::Holder), "(long)");
     assert_eq!(w.group("r").counters.overdrafts, [1, 1, 0]);
+}
+
+#[test]
+fn a_group_without_a_replica_starts_only_what_is_under_way_and_within_its_limits() {
+    let mut w = World::new("r replicas=* replica_only=true hard_concurrency_limit=1; r.${USER}");
+    w.without_replica(&["r.${USER}"]);
+    let route = w.route("r.${USER}@ann");
+    assert_eq!(w.send_as(&route, "new", Claim::None), "(new)");
+    assert_eq!(
+        w.waits_for("new"),
+        "group 'r.ann' has no fresh replica (replica_only)"
+    );
+    assert_eq!(w.send_as(&route, "t1 t2", Claim::OnReplica), "t1 (t2)");
+    assert_eq!([w.end("t1"), w.end("t2")], ["t2", ""]);
+    assert_eq!(w.without_replica(&[]), "new");
+    assert_eq!(w.group("r").counters.overdrafts, [0, 0, 0]);
 }

@@ -42,7 +42,10 @@ pub fn is_ordinary(statements: &[ParsedStatement], movable: &Movable) -> bool {
         .union(SessionUse::CONNECTION_ID)
         .union(SessionUse::KILL);
     movable.may_work
-        && movable.travel.as_ref().is_none_or(|it| !it.is_replica_only)
+        && movable
+            .travel
+            .as_ref()
+            .is_none_or(|it| it.replica_only.is_none())
         && statements
             .iter()
             .all(|it| !it.shape().session.intersects(SPECIAL) && !changes_syntax(it))
@@ -109,7 +112,6 @@ async fn make_ready(
         mover,
         itinerary,
         wait,
-        payload: request.payload(),
     }
     .route()
     .await?;

@@ -7,6 +7,8 @@
 //! | `mover` | Reviewing, parking and resuming |
 //! | `statements` | Preparing its statements again |
 //! | `routing` | Which server a query goes to |
+//! | `replica_choice` | Which replica is fresh enough for it, and least loaded |
+//! | `read_only` | What may be sent to a replica |
 //! | `kill` | A client's KILL of an id that is the proxy's |
 //! | `departure` | All of that in order, for a query that has its slot |
 
@@ -14,6 +16,8 @@ mod departure;
 mod kill;
 mod movable;
 mod mover;
+mod read_only;
+mod replica_choice;
 mod routing;
 mod statements;
 mod wait;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{Sleep, sleep_until};
 
 use crate::admission::{ParsedStatement, ReplyEnd, SessionLink};
+use crate::groups::Route;
 use crate::pool::{
     Counters, Lease, Leftovers, Passport, Pin, Pools, SavedState, ServerPool, Step, Trail,
     named_base_tables,
@@ -47,8 +48,10 @@ pub struct Travel {
     pub last_write: Instant,
     /// The replica that it last read from, and when that read ended.
     pub last_read: Option<(Arc<ServerPool>, Instant)>,
-    /// Its last statement that had a group was of a `replica_only` one.
-    pub is_replica_only: bool,
+    /// The group of its last statement that had one, if that is `replica_only`.
+    pub replica_only: Option<Route>,
+    /// Its replica was fresh enough at the start of its transaction.
+    pub is_lag_judged: bool,
     /// The server has confirmed that of the query which is under way.
     pub has_no_view: bool,
 }
@@ -86,7 +89,10 @@ impl Movable {
         (self.trail, self.leftovers) = (Trail::new(counters), Leftovers::default());
         self.trail.has_set_option = has_set_option;
         self.saved = self.saved.take().map(|it| Arc::new(it.after_reset()));
-        self.travel.iter_mut().for_each(|it| it.opening.clear());
+        if let Some(travel) = &mut self.travel {
+            travel.opening.clear();
+            travel.is_lag_judged = false;
+        }
         self.show_pin(None);
     }
 
@@ -96,7 +102,8 @@ impl Movable {
                 opening: Vec::new(),
                 last_write: self.passport.account.last_write(),
                 last_read: None,
-                is_replica_only: false,
+                replica_only: None,
+                is_lag_judged: false,
                 has_no_view: false,
             })
         })
@@ -106,6 +113,11 @@ impl Movable {
         self.travel
             .as_ref()
             .is_some_and(|it| !it.opening.is_empty())
+    }
+
+    #[inline]
+    pub fn is_lag_judged(&self) -> bool {
+        self.travel.as_ref().is_some_and(|it| it.is_lag_judged)
     }
 
     pub fn found_pin(&self) -> Option<&Pin> {
@@ -215,7 +227,7 @@ impl Movable {
     ) {
         let is_control = |it: &ParsedStatement| it.shape().class == Class::Control;
         if at.pool.replica.is_some() {
-            let is_harmless = |it| is_control(it) || (has_no_view && it.shape().is_plain_read());
+            let is_harmless = |it| has_no_view && (is_control(it) || it.shape().is_plain_read());
             self.trail.counters.may_be_writable |= !statements.iter().all(is_harmless);
             if !statements.iter().all(is_control) {
                 self.travel().last_read = Some((Arc::clone(at.pool), end.at));
@@ -232,7 +244,12 @@ impl Movable {
             }
         }
 
-        let opening = &mut self.travel().opening;
+        let travel = self.travel();
+        let is_boundary = |it: &ParsedStatement| matches!(it.effect, Effect::Begin | Effect::End);
+        travel.is_lag_judged &= at.is_in_transaction
+            && at.pool.replica.is_some()
+            && !statements.last().is_some_and(is_boundary);
+        let opening = &mut travel.opening;
         let [only] = statements else {
             return opening.clear();
         };
@@ -241,7 +258,11 @@ impl Movable {
             .session
             .contains(SessionUse::SETS_NEXT_TRANSACTION)
             && only.shape().assigned.is_empty();
-        let begins = only.effect == Effect::Begin && !is_xa(only);
+        if is_beside_transaction(only) {
+            return;
+        }
+        let chains = only.effect == Effect::End && at.is_in_transaction && !at.was_in_transaction;
+        let begins = (only.effect == Effect::Begin || chains) && !is_xa(only);
         // Any earlier transaction, and what was set for it, has been committed by a BEGIN.
         if at.was_in_transaction || end.ending.is_error() || !(sets_up || begins) {
             opening.clear();
@@ -259,6 +280,17 @@ impl Movable {
         self.passport.account.note_write(now);
         self.travel().last_write = now;
     }
+}
+
+/// A `USE` or a cheap `SET`, which the session's state carries, and which no transaction depends on.
+fn is_beside_transaction(statement: &ParsedStatement) -> bool {
+    let shape = statement.shape();
+    shape.is_setup
+        && !shape.session.contains(SessionUse::SETS_NEXT_TRANSACTION)
+        && !shape
+            .assigned
+            .iter()
+            .any(|it| it.starts_with("transaction_"))
 }
 
 pub(super) fn is_xa(statement: &ParsedStatement) -> bool {

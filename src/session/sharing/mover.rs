@@ -157,20 +157,17 @@ impl Mover<'_> {
             .saved
             .clone()
             .filter(|_| self.movable.trail.is_empty());
-        if known.is_none() || replica.left_out().is_none() {
-            let late = |_| Party::Server.fault("the replica did not tell the session's state");
-            match timeout(REPLICA_PATIENCE, self.ask(&pool))
-                .await
-                .map_err(late)
-                .flatten()
-            {
-                Err(_) if known.is_some() => replica.doubt(),
-                outcome => return outcome,
+        let Some(state) = known else {
+            return self.ask(&pool).await;
+        };
+        if replica.left_out().is_none() || replica.is_removed() {
+            match timeout(REPLICA_PATIENCE, self.ask(&pool)).await {
+                Ok(Ok(outcome)) => return Ok(outcome),
+                _ => replica.doubt(),
             }
         }
-        let state = known.ok_or(Pin::Unclear);
-        state.iter().for_each(|it| self.drop_connection(it));
-        Ok(state)
+        self.drop_connection(&state);
+        Ok(Ok(state))
     }
 
     async fn ask(&mut self, pool: &ServerPool) -> Result<Result<Arc<SavedState>, Pin>, Fault> {
@@ -427,7 +424,7 @@ impl Mover<'_> {
                 true => continue,
                 false => String::from_utf8_lossy(&statement.sql),
             };
-            trail.counters.sets += u32::from(!is_begin);
+            trail.counters.sets += u32::from(statement.shape().session.contains(SessionUse::SET));
             let failed =
                 |error| Party::Server.fault(format!("cannot begin the transaction again: {error}"));
             server.query(&sql).await?.map_err(failed)?;

@@ -110,6 +110,7 @@ impl Scanner<'_> {
                     let mut tokens = assignments.clone().take_while(|token| token.start < end);
                     restores_mode |=
                         tokens.any(|token| lexer.value(token).eq_ignore_ascii_case(b"sql_mode"));
+                    self.access_mode(assignments.clone(), end);
                     self.computed(first, assignments, end);
                     string_dialect = self.dialect.forgotten();
                 }
@@ -243,6 +244,23 @@ impl Scanner<'_> {
             self.computed(using, expressions, end.unwrap_or(usize::MAX));
         }
         end
+    }
+
+    /// Adds a `SET` if the assignments of a wrapper, which end at `end`, say whether its statement
+    /// can write.
+    fn access_mode(&mut self, assignments: Lexer, end: usize) {
+        let mut tokens = assignments.clone().take_while(|token| token.start < end);
+        let is_mode = |token| {
+            let name = assignments.value(token).to_ascii_lowercase();
+            name.ends_with(b"_read_only")
+        };
+        if tokens.any(is_mode) {
+            let start = self.batch.patterns.len();
+            self.batch
+                .patterns
+                .extend_from_slice(b"SET tx_read_only = ?");
+            self.push(start, Effect::None, true);
+        }
     }
 
     /// Adds the expressions of a wrapper, which end at `end`, if they call anything.

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::{Db, Flavor};
 
 /// A test that hangs fails under its own name instead of stalling the suite.
-const TEST_DEADLINE: Duration = Duration::from_secs(240);
+fn deadline() -> Duration {
+    Duration::from_secs(std::env::var("WLM_TEST_DEADLINE").map_or(240, |it| it.parse().unwrap()))
+}
 
 /// What a test function can ask for.
 pub trait Fixture {
@@ -57,7 +59,7 @@ pub fn run_test<F: Fixture>(flavor: Flavor, test: impl AsyncFnOnce(F)) {
         .unwrap();
     runtime.block_on(async {
         let test = async { test(F::on(flavor).await).await };
-        tokio::time::timeout(TEST_DEADLINE, test)
+        tokio::time::timeout(deadline(), test)
             .await
             .expect("the test hung");
     });
