@@ -29,12 +29,31 @@ const CATALOG: &[u8] = b"\x03def";
 #[derive(Default)]
 pub struct ResultSet {
     pub columns: Vec<String>,
-    /// The protocol's code for the type of each column.
-    pub types: Vec<u8>,
+    pub types: Vec<ColumnType>,
     pub rows: Vec<Vec<Option<String>>>,
     pub status: Status,
     /// What the reply to a prepare gives.
     pub statement: Option<StatementId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ColumnType {
+    /// As the protocol numbers them.
+    pub code: u8,
+    pub collation: u16,
+    pub is_unsigned: bool,
+}
+
+impl ColumnType {
+    /// From the fixed fields that end a column's definition.
+    pub fn read(fields: &[u8; 12]) -> Self {
+        const UNSIGNED: u8 = 0x20;
+        Self {
+            code: fields[6],
+            collation: u16::from_le_bytes([fields[0], fields[1]]),
+            is_unsigned: fields[7] & UNSIGNED != 0,
+        }
+    }
 }
 
 /// NULL reads as the empty string.
@@ -268,8 +287,9 @@ impl ServerConnection {
                 _ if packet.starts_with(CATALOG) => {
                     let name = column_name(&packet).map_err(Party::Server.blame())?;
                     result.columns.push(name);
-                    // Its flags, its decimals and two spare bytes follow the type.
-                    result.types.extend(packet.iter().nth_back(5));
+                    result
+                        .types
+                        .extend(packet.last_chunk().map(ColumnType::read));
                 }
                 _ => {}
             }

@@ -42,7 +42,9 @@ mod tls;
 mod x509;
 
 pub use authentication::Authentication;
-pub use connection::{Dialled, Outcome, ResultSet, Row, ServerConnection, ServerThread};
+pub use connection::{
+    ColumnType, Dialled, Outcome, ResultSet, Row, ServerConnection, ServerThread,
+};
 pub use control_connection::connect;
 pub use dialer::Dialer;
 pub use error::{Error, ErrorReply, SetupError};

@@ -21,19 +21,22 @@ const HARMLESS: &str = "admin_commands alter_event alter_function alter_procedur
     load lock_tables optimize release_savepoint rename_table repair replace replace_select resignal revoke \
     revoke_all revoke_role revoke_roles rollback rollback_to_savepoint savepoint select set_role signal \
     stmt_close stmt_execute stmt_fetch stmt_prepare stmt_reprepare stmt_reset stmt_send_long_data truncate \
-    unlock_tables update update_multi compound_sql drop_temporary_table";
+    unlock_tables update update_multi compound_sql execute_immediate drop_temporary_table";
 
 /// What the proxy has seen one connection do since its login or its last reset.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
     pub sets: u32,
-    /// The SETs that the server may have counted or not.
+    /// The SETs that the server may have counted or not. One that it has counted cannot be told from
+    /// a SET in stored code.
     pub doubtful_sets: u32,
     pub tables_created: u32,
     /// It has run more than SETs and plain reads, and so may hold state that no question finds.
     pub is_used: bool,
     /// On a replica: stored code may have taken back its being read-only.
     pub may_be_writable: bool,
+    /// MariaDB holds that against the connection for life, and allows it three.
+    pub has_failed_change_of_user: bool,
 }
 
 impl Counters {
@@ -60,7 +63,7 @@ impl Counters {
 
     /// Compares with the answer to [`QUERY`], and says whether a view, a trigger or a procedure has run.
     /// Only MariaDB counts the first two.
-    pub(super) fn check(&self, rows: &[Row], flavor: Flavor) -> Result<bool, Pin> {
+    pub fn check(&self, rows: &[Row], flavor: Flavor) -> Result<bool, Pin> {
         let count = |name| count(rows, name);
         let is_witnessed = flavor == Flavor::MariaDb || count("Com_empty_query") > 0;
         if count("Com_show_status") == 0 || !is_witnessed {
@@ -89,7 +92,8 @@ impl Counters {
         match count("Com_set_option").checked_sub(self.sets) {
             None => Err(Pin::Unclear),
             Some(more) if more > self.doubtful_sets => Err(Pin::HiddenSet),
-            Some(_) => Ok(["Opened_views", "Executed_triggers", "Com_call_procedure"]
+            Some(1..) => Err(Pin::Unclear),
+            Some(0) => Ok(["Opened_views", "Executed_triggers", "Com_call_procedure"]
                 .into_iter()
                 .any(|name| count(name) > 0)),
         }

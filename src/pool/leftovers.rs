@@ -31,31 +31,56 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// For each statement that was started. An error counts among `has_warnings`.
+    /// For each statement that was started. An error counts among `has_warnings`, which is not known
+    /// of any but the last statement of a packet.
     #[inline]
-    pub fn follow(&mut self, shape: &Shape, has_failed: bool, has_warnings: bool, flavor: Flavor) {
+    pub fn follow(
+        &mut self,
+        shape: &Shape,
+        has_failed: bool,
+        has_warnings: Option<bool>,
+        flavor: Flavor,
+    ) {
         self.row_count = Recall::OnServer;
-        if shape.session.contains(SessionUse::WARNINGS) && shape.kind != Kind::Select && !has_failed
-        {
-            // A diagnostic statement leaves all else as it is.
+        if is_diagnostic(shape) && !has_failed {
             return;
         }
         if self.found_rows != Recall::OnServer {
             self.found_rows = match shape.kind {
-                Kind::Select | Kind::Show | Kind::Call if !has_failed => Recall::OnServer,
+                _ if finds_rows(shape, flavor) && !has_failed => Recall::OnServer,
                 _ if shape.tables.is_empty() && !shape.is_program => self.found_rows,
                 _ => Recall::Lost,
             };
         }
-        if has_warnings {
-            self.warnings = Some(Recall::OnServer);
-        } else if self.warnings.is_some() {
-            // MariaDB keeps them until a statement uses a table.
-            let may_keep =
-                shape.tables.is_empty() && (shape.class != Class::Work || shape.read_only);
-            let keeps = flavor == Flavor::MariaDb && may_keep && shape.kind != Kind::Show;
-            self.warnings.take_if(|_| !keeps);
+        match has_warnings {
+            Some(false) => _ = self.warnings.take_if(|_| !keeps_warnings(shape, flavor)),
+            None if !self.has_warnings_on_server() && keeps_warnings(shape, flavor) => {
+                self.warnings = Some(Recall::Lost);
+            }
+            _ => self.warnings = Some(Recall::OnServer),
         }
+    }
+
+    /// What a packet reads of that which earlier packets have left. Each statement comes with its ordinal.
+    pub fn read_by<'a>(
+        statements: impl Iterator<Item = (usize, &'a Shape)>,
+        flavor: Flavor,
+    ) -> SessionUse {
+        let [mut read, mut renewed, mut renewing] = [SessionUse::empty(); 3];
+        let mut present = 0;
+        for (ordinal, shape) in statements {
+            if std::mem::replace(&mut present, ordinal) != ordinal {
+                renewed = renewing | SessionUse::ROW_COUNT;
+            }
+            read |= shape.session - renewed;
+            if !is_diagnostic(shape) && finds_rows(shape, flavor) {
+                renewing |= SessionUse::FOUND_ROWS;
+            }
+            if !is_diagnostic(shape) && !keeps_warnings(shape, flavor) {
+                renewing |= SessionUse::WARNINGS;
+            }
+        }
+        read
     }
 
     /// For a command that is no statement, and that the server has answered.
@@ -66,22 +91,35 @@ impl Leftovers {
         }
     }
 
+    /// For a statement that the server has prepared.
+    pub fn follow_prepare(&mut self, shape: &Shape, flavor: Flavor) {
+        if !keeps_warnings(shape, flavor) {
+            self.warnings = Some(Recall::OnServer);
+        }
+    }
+
     /// Whether the connection has the true warnings.
     pub fn has_warnings_on_server(&self) -> bool {
         matches!(self.warnings, None | Some(Recall::OnServer))
     }
 
-    /// The reply to `SHOW WARNINGS`, if that was saved.
-    pub fn saved_warnings(&self, status: Status) -> Option<Vec<u8>> {
+    /// The reply to `SHOW WARNINGS` or to `SHOW ERRORS`, if the warnings were saved.
+    pub fn saved_warnings(&self, only_errors: bool, status: Status) -> Option<Vec<u8>> {
         let Some(Recall::Saved(frames)) = &self.warnings else {
             return None;
         };
-        let (mut frames, mut last, mut at) = (frames.to_vec(), 0, 0);
-        while let Some(head) = frames.get(at..).and_then(Head::parse) {
-            (last, at) = (at, at + HEAD + head.length);
+        let (mut reply, mut rest, mut last, mut sequence) = (Vec::new(), &frames[..], 0, 0u8);
+        while let Some(head) = Head::parse(rest) {
+            let frame = rest.split_off(..HEAD + head.length)?;
+            let is_of = |level: &[u8]| frame[HEAD..].starts_with(level);
+            if !(only_errors && (is_of(b"\x07Warning") || is_of(b"\x04Note"))) {
+                (last, sequence) = (reply.len(), sequence.wrapping_add(1));
+                reply.extend_from_slice(frame);
+                reply[last + HEAD - 1] = sequence;
+            }
         }
-        change_status(frames.get_mut(last + HEAD..)?, |_| status);
-        Some(frames)
+        change_status(reply.get_mut(last + HEAD..)?, |_| status);
+        Some(reply)
     }
 
     /// Takes from the connection what is still there, and gives the server's status if it had to ask.
@@ -151,6 +189,25 @@ impl Leftovers {
         self.found_rows.lose();
         self.warnings.iter_mut().for_each(Recall::lose);
     }
+}
+
+/// Such a statement leaves all but `ROW_COUNT()` as it is.
+fn is_diagnostic(shape: &Shape) -> bool {
+    shape.session.contains(SessionUse::WARNINGS)
+        && shape.class == Class::Control
+        && !shape.session.contains(SessionUse::SET)
+}
+
+/// To MySQL a `DO` is a `SELECT`.
+fn finds_rows(shape: &Shape, flavor: Flavor) -> bool {
+    matches!(shape.kind, Kind::Select | Kind::Show | Kind::Call)
+        || (flavor == Flavor::MySql && shape.read_only)
+}
+
+/// MariaDB keeps them until a statement uses a table, or has warnings of its own.
+fn keeps_warnings(shape: &Shape, flavor: Flavor) -> bool {
+    let uses_no_table = shape.tables.is_empty() && (shape.class != Class::Work || shape.read_only);
+    flavor == Flavor::MariaDb && uses_no_table && shape.kind != Kind::Show
 }
 
 impl<T> Recall<T> {

@@ -13,7 +13,8 @@
 //! | `trail` | What a session has done since it was last asked |
 //! | `leftovers` | `ROW_COUNT()`, `FOUND_ROWS()` and the warnings, which asking destroys |
 //! | `saved_state` | A session's state, and the commands that put it back |
-//! | `counters`, `lock_visibility`, `question` | Asking the server for that state |
+//! | `syntax` | The settings under which a statement was prepared |
+//! | `counters`, `lock_visibility`, `user_variables`, `question` | Asking the server for that state |
 //! | `holder` | What a session shows of its connection, for choosing whom to park |
 //! | `holders` | That choice |
 //! | `bounds` | How many connections there may be |
@@ -43,7 +44,9 @@ mod readiness;
 mod resume;
 mod saved_state;
 mod server_pool;
+mod syntax;
 mod trail;
+mod user_variables;
 mod vault;
 
 pub use base_tables::{named_base_tables, names_base_tables};
@@ -57,10 +60,12 @@ pub use leftovers::{Leftovers, Recall};
 pub use passport::Passport;
 pub use pin::Pin;
 pub use pools::{PRIMARY, Pools};
-pub use question::{Question, Syntax};
+pub use question::Question;
 pub use readiness::avoidable_pins;
 pub use resume::{ResumeError, Resumed, resume};
-pub use saved_state::SavedState;
+pub use saved_state::{SavedState, literal};
 pub use server_pool::{Grant, Lease, ServerPool};
+pub use syntax::Syntax;
 pub use trail::{Step, Trail};
+pub use user_variables::UserVariables;
 pub use vault::{AccountRecord, Vault};

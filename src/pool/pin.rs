@@ -41,6 +41,8 @@ pub enum Pin {
     Statement(Box<str>),
     #[error("it has too many variables, or one that cannot be carried")]
     Variables,
+    #[error("it has a role, a database or a setting that could not be set again")]
+    Unrepeatable,
     #[error("it has dropped the database of a prepared statement")]
     DroppedDatabase,
     #[error("stored code or a view may have taken a named lock, which the proxy cannot see; {0}")]
@@ -62,7 +64,7 @@ impl Pin {
     pub fn is_lasting(&self) -> bool {
         matches!(
             self,
-            Self::HiddenSet | Self::TemporaryTable | Self::Statement(_)
+            Self::HiddenSet | Self::Unrepeatable | Self::TemporaryTable | Self::Statement(_)
         )
     }
 }

@@ -1,21 +1,21 @@
 //! Asking the server what a session holds. An answer must prove itself complete, or it pins.
 
-use std::fmt::Write;
 use std::time::Duration;
-
-use mysql_common::constants::ColumnType;
 
 use super::counters;
 use super::leftovers::Leftovers;
 use super::lock_visibility::LockVisibility;
 use super::pin::Pin;
-use super::saved_state::{SavedState, WHO, assign, is_number, literal, select_bytes, set};
+use super::saved_state::{
+    SavedState, WHO, assign, assign_results, is_numeric, literal, select_bytes,
+};
 use super::server_pool::ServerPool;
 use super::trail::Trail;
-use crate::backend::{self, ResultSet, Row, ServerConnection};
+use super::user_variables::UserVariables;
+use crate::backend::{self, ColumnType, ResultSet, Row, ServerConnection};
 use crate::net::Fault;
 use crate::sql::{Dialect, Flavor};
-use crate::wire::{Command, Status};
+use crate::wire::Status;
 
 /// A move would give these the server's present defaults, so they are carried even if never set.
 const ALWAYS: [&str; 9] = [
@@ -29,9 +29,6 @@ const ALWAYS: [&str; 9] = [
     "last_insert_id",
     "transaction_isolation",
 ];
-const SYNTAX: [&str; 3] = ["sql_mode", "character_set_client", "collation_connection"];
-const MOST_USER_VARIABLES: usize = 64;
-const MOST_USER_VARIABLE_BYTES: usize = 64 << 10;
 /// For the control connection, while the session's own next statement may be waiting.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -77,7 +74,14 @@ impl Question<'_> {
         if trail.is_empty() && previous.is_some() {
             return Ok(Ok(None));
         }
-        match self.state(trail, previous).await {
+        let state = async {
+            let state = self.state(trail, previous).await?;
+            if needs_rehearsal(&state, previous, trail) {
+                self.rehearse(&state, trail).await?;
+            }
+            Ok(state)
+        };
+        match state.await {
             Ok(state) => {
                 trail.clear();
                 Ok(Ok(Some(state)))
@@ -94,12 +98,20 @@ impl Question<'_> {
     ) -> Result<SavedState, Failure> {
         let mut state = self.settings(trail, previous).await?;
         if trail.is_opaque {
-            let limit = self.row(&select_bytes(["@@sql_select_limit"], "")).await?.0;
+            let sql = select_bytes(["@@sql_select_limit", "@@sql_auto_is_null + 0"], "");
+            let (row, _) = self.row(&sql).await?;
+            let [Some(limit), Some(auto_is_null)] = &row[..] else {
+                return Err(Pin::Unclear.into());
+            };
             let counters = rows(self.query(counters::QUERY).await?);
-            if limit[0].as_ref().and_then(|it| it.parse().ok()) <= Some(counters.len() as u64) {
+            if limit.parse().ok() <= Some(counters.len() as u64) {
                 return Err(Pin::Unclear.into());
             }
             let has_run_code = trail.counters.check(&counters, self.dialect.flavor())?;
+            // `IS NULL` would find the row that this connection has last inserted.
+            if auto_is_null != "0" {
+                return Err(Pin::UntoldState.into());
+            }
             let names = match self.dialect.flavor() {
                 Flavor::MariaDb => self.mariadb_variables(has_run_code).await?,
                 Flavor::MySql => self.mysql_variables(trail).await?,
@@ -107,6 +119,31 @@ impl Question<'_> {
             state.user_variables = self.user_variables(names).await?.into();
         }
         Ok(state)
+    }
+
+    /// Puts the state on the connection that has it already. That changes nothing, and what cannot be
+    /// set again then pins the session instead of ending it at its next move.
+    async fn rehearse(&mut self, state: &SavedState, trail: &mut Trail) -> Result<(), Failure> {
+        let (capabilities, is_replica) =
+            (self.connection.capabilities, self.pool.replica.is_some());
+        let restoration = state.restoration(self.dialect, capabilities, is_replica);
+        trail.counters.sets += restoration.sets;
+        self.connection.send_commands(&restoration.commands).await?;
+        let (mut has_failed, mut has_warnings) = (false, false);
+        for _ in &restoration.commands {
+            match self.connection.next_reply().await? {
+                Ok(reply) => has_warnings |= reply.status.contains(Status::HAS_WARNINGS),
+                Err(_) => has_failed = true,
+            }
+        }
+        if has_failed || has_warnings {
+            Leftovers::clear_warnings(self.connection).await?;
+        }
+        if has_failed {
+            Err(Pin::Unrepeatable.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// All but the user variables, which are taken from `previous`.
@@ -132,16 +169,28 @@ impl Question<'_> {
         };
         let expressions = WHO.into_iter().chain(["DATABASE()", role]);
         // Only the type of a column tells a number from a text of digits.
-        let typed: String = variables[ALWAYS.len()..]
-            .iter()
-            .map(|it| format!(", {it}"))
-            .collect();
+        let typed = variables[ALWAYS.len()..].iter().map(|it| format!(", {it}"));
+        // And only a column of text tells the collation behind `character_set_results`.
+        let typed = String::from_iter(typed) + ", @@time_zone";
         let sql = select_bytes(
             expressions.chain(variables.iter().map(String::as_str)),
             &typed,
         );
         let (row, types) = self.row(&sql).await?;
-        let [Some(account), host, port, id, database, role, values @ ..] = &row[..] else {
+        let (
+            [
+                Some(account),
+                host,
+                port,
+                id,
+                database,
+                role,
+                values @ ..,
+                _,
+            ],
+            [types @ .., text],
+        ) = (&row[..], &types[..])
+        else {
             return Err(Pin::Unclear.into());
         };
         if values.len() != variables.len() + named.len() {
@@ -158,6 +207,20 @@ impl Question<'_> {
         for ((name, value), may_be_number) in
             ALWAYS.iter().chain(&named).zip(values).zip(may_be_numbers)
         {
+            if let (
+                "character_set_results",
+                [_, Some(client), Some(results), Some(connection), ..],
+            ) = (*name, values)
+            {
+                let charsets = [client, results, connection].map(String::as_str);
+                assign_results(
+                    &mut assignments,
+                    charsets,
+                    text.collation,
+                    self.dialect.flavor(),
+                );
+                continue;
+            }
             let value = literal(value.as_deref(), may_be_number);
             if *name == "transaction_read_only" {
                 access_mode = Some(value.into());
@@ -246,57 +309,13 @@ impl Question<'_> {
             .collect())
     }
 
-    /// Assignments that give each the same value, type and collation.
-    async fn user_variables(&mut self, mut names: Vec<String>) -> Result<String, Failure> {
-        let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && !b"`\\".contains(&byte);
-        if names.len() > MOST_USER_VARIABLES || !names.iter().all(|it| it.bytes().all(is_plain)) {
-            return Err(Pin::Variables.into());
-        }
-        let mut assignments = String::new();
+    async fn user_variables(&mut self, names: Vec<String>) -> Result<String, Failure> {
         if names.is_empty() {
-            return Ok(assignments);
+            return Ok(String::new());
         }
-        names.sort_unstable();
-        let names = Vec::from_iter(names.iter().map(|it| format!("@`{it}`")));
-        let lengths =
-            Vec::from_iter(names.iter().map(|it| format!("COALESCE(LENGTH({it}), 0)"))).join(" + ");
-        let length = self
-            .row(&select_bytes([&*lengths], ""))
-            .await?
-            .0
-            .pop()
-            .flatten();
-        if length
-            .and_then(|it| it.parse().ok())
-            .is_none_or(|it: usize| it > MOST_USER_VARIABLE_BYTES)
-        {
-            return Err(Pin::Variables.into());
-        }
-
-        let parts = |it| {
-            [
-                format!("HEX(CAST({it} AS BINARY))"),
-                format!("CHARSET({it})"),
-                format!("COLLATION({it})"),
-            ]
-        };
-        let expressions = Vec::from_iter(names.iter().flat_map(parts));
-        let typed: String = names.iter().map(|it| format!(", {it}")).collect();
-        let (row, types) = self
-            .row(&select_bytes(
-                expressions.iter().map(String::as_str),
-                &typed,
-            ))
-            .await?;
-        let (Some(types), (values, _)) = (types.get(expressions.len()..), row.as_chunks::<3>())
-        else {
-            return Err(Pin::Unclear.into());
-        };
-        for ((name, value), kind) in names.iter().zip(values).zip(types) {
-            let value = user_literal(value, *kind).ok_or(Pin::Variables)?;
-            let _ = write!(assignments, ",{name}={value}");
-        }
-        Ok(assignments)
+        let variables = UserVariables::named(names)?;
+        UserVariables::check_size(&self.query(&variables.size_query()).await?)?;
+        Ok(variables.assignments(&self.query(&variables.query()).await?)?)
     }
 
     /// `denied` is the pin for a question that the control account cannot ask.
@@ -309,7 +328,7 @@ impl Question<'_> {
         }
     }
 
-    async fn row(&mut self, sql: &str) -> Result<(Vec<Option<String>>, Vec<u8>), Failure> {
+    async fn row(&mut self, sql: &str) -> Result<(Vec<Option<String>>, Vec<ColumnType>), Failure> {
         let ResultSet {
             mut rows, types, ..
         } = self.query(sql).await?;
@@ -331,88 +350,20 @@ impl Question<'_> {
     }
 }
 
+/// A session keeps what it has set with rights that it no longer has, and a variable may show a value
+/// that it does not take.
+fn needs_rehearsal(state: &SavedState, previous: Option<&SavedState>, trail: &Trail) -> bool {
+    let has_other_rights = trail.has_set_role
+        || previous.is_some_and(|it| it.role != state.role || it.account != state.account);
+    let has_other_values = trail.variables.iter().any(|it| !ALWAYS.contains(&&**it))
+        && previous.is_none_or(|it| it.variables != state.variables);
+    // A failure would leave the character set changed for such names. And to set the session's
+    // isolation level is to forget that of its next transaction.
+    let is_safe = !state.has_wide_names() && !trail.has_set_next_transaction();
+    (has_other_rights || has_other_values) && is_safe
+}
+
 fn rows(result: ResultSet) -> Vec<Row> {
     let plain = |row: Vec<Option<String>>| row.into_iter().flatten().collect();
     result.rows.into_iter().map(plain).collect()
-}
-
-fn is_numeric(kind: u8) -> bool {
-    ColumnType::try_from(kind).is_ok_and(|it| it.is_numeric_type())
-}
-
-/// From its bytes in hexadecimal, its character set and its collation.
-fn user_literal([hex, charset, collation]: &[Option<String>; 3], kind: u8) -> Option<String> {
-    let Some(hex) = hex else {
-        return Some("NULL".into());
-    };
-    let bytes = hex::decode(hex).ok()?;
-    if !is_numeric(kind) {
-        let is_name = |it: &&String| {
-            it.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        };
-        let (charset, collation) = (
-            charset.as_ref().filter(is_name)?,
-            collation.as_ref().filter(is_name)?,
-        );
-        return Some(format!("_{charset} X'{hex}' COLLATE `{collation}`"));
-    }
-    let number = String::from_utf8(bytes).ok().filter(|it| is_number(it))?;
-    Some(match ColumnType::try_from(kind).ok()? {
-        ColumnType::MYSQL_TYPE_DOUBLE if !number.contains('e') => number + "e0",
-        ColumnType::MYSQL_TYPE_NEWDECIMAL if !number.contains('.') => {
-            format!("CAST({number} AS DECIMAL(65))")
-        }
-        _ => number,
-    })
-}
-
-/// What a statement is parsed by. A prepared one keeps that of its first prepare.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Syntax {
-    database: Option<String>,
-    assignments: String,
-}
-
-impl Syntax {
-    /// The session's leftovers must have been saved.
-    pub async fn ask(connection: &mut ServerConnection) -> Result<Option<Self>, Fault> {
-        let variables = SYNTAX.map(|it| format!("@@session.{it}"));
-        let sql = select_bytes(
-            ["DATABASE()"]
-                .into_iter()
-                .chain(variables.iter().map(String::as_str)),
-            "",
-        );
-        let row = connection
-            .result_set(&sql)
-            .await?
-            .ok()
-            .and_then(|mut it| it.rows.pop());
-        let Some([database, values @ ..]) = row.as_deref() else {
-            return Ok(None);
-        };
-        let mut assignments = String::new();
-        for (name, value) in SYNTAX.iter().zip(values) {
-            assign(&mut assignments, name, &literal(value.as_deref(), false));
-        }
-        let database = database.clone();
-        Ok(Some(Self {
-            database,
-            assignments,
-        }))
-    }
-
-    /// The commands that bring it into force, of which two are SETs.
-    pub fn commands(&self, connection: &ServerConnection) -> Vec<Vec<u8>> {
-        let query = |sql: &str| Command::query(sql, connection.capabilities);
-        let mut commands = vec![query("SET character_set_client = utf8mb4")];
-        commands.extend(
-            self.database
-                .as_ref()
-                .map(|it| Command::use_database(it.as_bytes())),
-        );
-        commands.push(query(&set(&self.assignments)));
-        commands
-    }
 }

@@ -3,6 +3,10 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use mysql_common::collations::CollationId;
+use mysql_common::constants::ColumnType as Code;
+
+use crate::backend::ColumnType;
 use crate::sql::{Dialect, Flavor};
 use crate::wire::{Capabilities, Command};
 
@@ -43,6 +47,13 @@ impl SavedState {
         }
     }
 
+    pub(super) fn has_wide_names(&self) -> bool {
+        [&self.database, &self.role]
+            .into_iter()
+            .flatten()
+            .any(|it| !it.is_ascii())
+    }
+
     /// For a connection that has just logged in.
     pub(super) fn restoration(
         &self,
@@ -52,11 +63,7 @@ impl SavedState {
     ) -> Restoration {
         let query = |sql: &str| Command::query(sql, capabilities);
         let mut commands = Vec::new();
-        if [&self.database, &self.role]
-            .into_iter()
-            .flatten()
-            .any(|it| !it.is_ascii())
-        {
+        if self.has_wide_names() {
             commands.push(query("SET NAMES utf8mb4"));
         }
         let mut sets = commands.len() as u32 + 1;
@@ -92,17 +99,49 @@ pub(super) fn assign(assignments: &mut String, variable: &str, literal: &str) {
     let _ = write!(assignments, ",@@session.{variable}={literal}");
 }
 
+/// `character_set_results` also holds a collation, whose `id` labels each column of text. MySQL takes
+/// that for a value, but MariaDB sets it only by `SET NAMES`.
+pub(super) fn assign_results(
+    assignments: &mut String,
+    [client, results, connection]: [&str; 3],
+    id: u16,
+    flavor: Flavor,
+) {
+    let has_set_names = client == results
+        && connection.split_once('_').is_some_and(|(charset, _)| charset == results)
+        && connection.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+        // MariaDB labels its own collations with the ids of similar ones.
+        && [id.into(), CollationId::UNKNOWN_COLLATION_ID].contains(&connection.into());
+    let _ = match flavor {
+        Flavor::MySql if results != "binary" => {
+            write!(assignments, ",@@session.character_set_results={id}")
+        }
+        Flavor::MariaDb if has_set_names => {
+            write!(assignments, ",NAMES '{results}' COLLATE '{connection}'")
+        }
+        _ => write!(
+            assignments,
+            ",@@session.character_set_results={}",
+            literal(Some(results), false)
+        ),
+    };
+}
+
 pub(super) fn set(assignments: &str) -> String {
     format!("SET {}", assignments.trim_start_matches(','))
 }
 
 /// A variable's value as a literal that reads the same in every mode and character set.
-pub(super) fn literal(value: Option<&str>, may_be_number: bool) -> String {
+pub fn literal(value: Option<&str>, may_be_number: bool) -> String {
     match value {
         None => "NULL".into(),
         Some(number) if may_be_number && is_number(number) => number.into(),
         Some(text) => format!("_utf8mb4 X'{}'", hex::encode(text)),
     }
+}
+
+pub(super) fn is_numeric(kind: ColumnType) -> bool {
+    Code::try_from(kind.code).is_ok_and(|it| it.is_numeric_type())
 }
 
 pub(super) fn is_number(text: &str) -> bool {

@@ -8,19 +8,24 @@ use super::base_tables::names_base_tables;
 use super::counters::Counters;
 use super::pin::Pin;
 use crate::backend::Backend;
-use crate::sql::{Class, Effect, PatternHash, SessionUse};
+use crate::sql::{Class, Effect, Flavor, PatternHash, SessionUse};
 use crate::workload::Pattern;
 
 /// With more kinds of read than this, asking the server is cheaper than looking their tables up.
 const MOST_READS: usize = 16;
 const MOST_VARIABLES: usize = 64;
-/// Errors after which a SET is known to have set nothing: of syntax, and of a variable's name or scope.
-const UNKNOWN_VARIABLE: [u16; 4] = [1064, 1193, 1229, 1238];
+/// Errors of a SET that the server has parsed, and so has counted: of privileges, scope and values.
+const COUNTED: [u16; 10] = [1227, 1229, 1231, 1232, 1238, 1242, 1298, 1568, 1621, 1959];
+/// A SET checks all its values before it assigns any. Only these errors can come after that: a commit
+/// that fails, and an interruption.
+const LATE: [u16; 6] = [1180, 1205, 1213, 1317, 1969, 3024];
+const SYNTAX_ERROR: u16 = 1064;
 
 pub struct Trail {
     /// The plain reads, which have changed nothing unless a table of theirs is a view.
     reads: Vec<Arc<Pattern>>,
     pub(super) has_set: bool,
+    pub(super) has_set_role: bool,
     /// It has run something that can change any state.
     pub(super) is_opaque: bool,
     /// When it was last known to hold no lock.
@@ -40,10 +45,11 @@ pub struct Step<'a> {
     pub pattern: &'a Arc<Pattern>,
     pub effect: &'a Effect,
     pub error: Option<u16>,
-    /// It is no further part of the one before it.
+    /// It is not one of several parts of a statement, such as a block.
     pub is_whole: bool,
     /// The server has just confirmed that.
     pub has_no_view: bool,
+    pub flavor: Flavor,
 }
 
 impl Trail {
@@ -52,6 +58,7 @@ impl Trail {
         Self {
             reads: Vec::new(),
             has_set: true,
+            has_set_role: false,
             is_opaque: counters.is_used,
             since: Instant::now(),
             counters,
@@ -67,25 +74,18 @@ impl Trail {
     /// For each statement that was started.
     #[inline]
     pub fn follow(&mut self, step: Step) {
-        let Step {
-            pattern,
-            effect,
-            error,
-            is_whole,
-            has_no_view,
-        } = step;
-        let shape = pattern.shape();
+        let (pattern, shape) = (step.pattern, step.pattern.shape());
         self.last_pattern = pattern.hash();
         if shape.is_plain_read() {
             self.awaits_found_rows = shape.session.contains(SessionUse::CALC_FOUND_ROWS);
-            if !has_no_view
+            if !step.has_no_view
                 && !shape.tables.is_empty()
                 && !self.reads.iter().any(|it| Arc::ptr_eq(it, pattern))
             {
                 self.add_read(pattern);
             }
         } else {
-            self.follow_other(pattern, effect, error, is_whole);
+            self.follow_other(&step);
         }
     }
 
@@ -97,45 +97,58 @@ impl Trail {
         }
     }
 
-    fn follow_other(
-        &mut self,
-        pattern: &Pattern,
-        effect: &Effect,
-        error: Option<u16>,
-        is_whole: bool,
-    ) {
-        let (shape, uses) = (pattern.shape(), pattern.shape().session);
+    fn follow_other(&mut self, step: &Step) {
+        let (shape, effect, error) = (step.pattern.shape(), step.effect, step.error);
+        let uses = shape.session;
         self.awaits_found_rows |= uses.contains(SessionUse::CALC_FOUND_ROWS);
-        let has_effect = !error.is_some_and(|code| UNKNOWN_VARIABLE.contains(&code));
-        if has_effect && uses.contains(SessionUse::LEAVES_UNTOLD_STATE) {
-            self.pin(Pin::UntoldState);
-        }
         self.counters.tables_created +=
             u32::from(error.is_none() && uses.contains(SessionUse::CREATES_TABLE));
         if uses.contains(SessionUse::SET) {
-            // MySQL counts SET ROLE apart.
-            let may_be_role = uses.contains(SessionUse::MAY_CHANGE_STATE)
-                && pattern.text_with_names().contains(" ROLE ");
-            let is_counted = error.is_none() && is_whole && !may_be_role;
-            self.counters.sets += u32::from(is_counted);
-            self.counters.doubtful_sets += u32::from(!is_counted);
-            if uses.contains(SessionUse::SETS_NEXT_TRANSACTION) {
-                self.has_set_next_transaction |= error.is_none();
-            }
-            shape
-                .assigned
-                .iter()
-                .filter(|_| has_effect)
-                .for_each(|name| self.add_variable(name));
+            self.follow_set(step);
+        } else if uses.contains(SessionUse::LEAVES_UNTOLD_STATE) && error != Some(SYNTAX_ERROR) {
+            self.pin(Pin::UntoldState);
         }
         self.has_set_next_transaction &= !(*effect == Effect::End && error.is_none());
         self.has_set |= uses.contains(SessionUse::SET) || matches!(effect, Effect::Use(_));
         // What is control is cheap, and so calls no stored code.
         let is_transparent = shape.class == Class::Control
             && !uses.contains(SessionUse::MAY_CHANGE_STATE)
-            && !matches!(effect, Effect::XaPrepare | Effect::Deallocate { .. });
+            && !matches!(
+                effect,
+                Effect::XaPrepare | Effect::Prepare { .. } | Effect::Deallocate { .. }
+            );
         if !is_transparent {
             self.note_opaque();
+        }
+    }
+
+    fn follow_set(&mut self, step: &Step) {
+        let (shape, error) = (step.pattern.shape(), step.error);
+        let text = step.pattern.text_with_names();
+        let is_of_roles = ["SET ROLE ", "SET DEFAULT ROLE "]
+            .iter()
+            .any(|it| text.starts_with(it));
+        self.has_set_role |= is_of_roles;
+        // MySQL has other counters for those.
+        if !(step.flavor == Flavor::MySql && is_of_roles) {
+            let is_counted = step.is_whole && error.is_none_or(|code| COUNTED.contains(&code));
+            self.counters.sets += u32::from(is_counted);
+            self.counters.doubtful_sets += u32::from(!is_counted);
+        }
+        // A variable that it was not allowed to set could not be set again either. One whose
+        // value has failed may have drawn from a sequence all the same.
+        let has_assigned = !step.is_whole || error.is_none_or(|code| LATE.contains(&code));
+        let has_run = has_assigned || shape.calls_stored_function;
+        if has_run && shape.session.contains(SessionUse::LEAVES_UNTOLD_STATE) {
+            self.pin(Pin::UntoldState);
+        }
+        if has_assigned {
+            self.has_set_next_transaction |=
+                shape.session.contains(SessionUse::SETS_NEXT_TRANSACTION);
+            shape
+                .assigned
+                .iter()
+                .for_each(|name| self.add_variable(name));
         }
     }
 
@@ -209,5 +222,6 @@ impl Trail {
     /// The server has given a complete answer.
     pub(super) fn clear(&mut self) {
         (self.has_set, self.is_opaque, self.since) = (false, false, Instant::now());
+        self.has_set_role = false;
     }
 }

@@ -1,5 +1,6 @@
 //! The commands that run no statement. They meet no rule and wait for no slot.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::login;
@@ -210,6 +211,13 @@ impl Controller<'_> {
             else {
                 return Ok(());
             };
+            if let (Some(movable), Some(last)) =
+                (&mut self.session.movable, parsed.statements().last())
+            {
+                movable
+                    .leftovers
+                    .follow_prepare(last.shape(), last.dialect.flavor());
+            }
             let shown = self
                 .session
                 .movable
@@ -313,10 +321,15 @@ impl Controller<'_> {
             movable,
             ..
         } = &mut *self.session;
+        let before = movable.as_ref().map(|it| Arc::clone(&it.passport));
         let passport = movable
             .as_deref_mut()
             .map(|it| (&mut it.passport, it.has_moved));
         if login::change_user(shared, connections, state, passport, self.request.payload()).await? {
+            if let (Some(movable), Some(before)) = (movable, before) {
+                movable.trail.counters.has_failed_change_of_user |=
+                    Arc::ptr_eq(&before, &movable.passport);
+            }
             self.session.start_afresh().await?;
         }
         Ok(())

@@ -370,7 +370,12 @@ fn saved_warnings(
         return None;
     };
     let lists = only.shape().session.contains(SessionUse::LISTS_WARNINGS);
-    let reply = lists.then(|| movable.leftovers.saved_warnings(state.status))??;
+    let only_errors = || only.pattern.text_with_names().ends_with("ERRORS");
+    let reply = lists.then(|| {
+        movable
+            .leftovers
+            .saved_warnings(only_errors(), state.status)
+    })??;
     movable.leftovers.row_count = Recall::Saved(-1);
     Some(reply)
 }

@@ -87,6 +87,7 @@ impl<Connection> Spare<Connection> {
     /// Another session gets it as it is only if it has run nothing that could leave unseen state.
     pub(super) fn fit(&self, purpose: &Purpose) -> Fit {
         match purpose.session() {
+            _ if self.counters.has_failed_change_of_user => Fit::None,
             Some((passport, state)) if self.passport.matches(passport) => {
                 let is_clean = !self.counters.is_used || Arc::ptr_eq(&self.passport, passport);
                 if is_clean && Arc::ptr_eq(&self.state, state) {

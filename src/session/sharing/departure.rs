@@ -12,7 +12,7 @@ use super::statements::{changes_syntax, keep_syntax, prepare_again};
 use super::wait::{Halt, Wait};
 use crate::admission::{Itinerary, ParsedStatement, Permit, Refusal};
 use crate::net::Party;
-use crate::pool::{Detour, Pin, Recall, ServerPool};
+use crate::pool::{Detour, Leftovers, Pin, Recall, ServerPool};
 use crate::session::request::Request;
 use crate::sql::{Class, Effect, SessionUse, replace_calls};
 use crate::wire::{Command, StatementId};
@@ -211,12 +211,8 @@ fn fill_in_values(
         }
     }
 
-    // A later statement of the packet reads what an earlier one has left.
-    let first = statements
-        .iter()
-        .filter(|it| it.ordinal == 0)
-        .map(uses_of)
-        .fold(SessionUse::empty(), SessionUse::union);
+    let shapes = statements.iter().map(|it| (it.ordinal, it.shape()));
+    let read = Leftovers::read_by(shapes, mover.state.dialect.flavor());
     let (leftovers, trail, account) = (
         &mover.movable.leftovers,
         &mover.movable.trail,
@@ -241,15 +237,15 @@ fn fill_in_values(
         ),
     ] {
         match recall {
-            _ if !first.contains(uses) => {}
+            _ if !read.contains(uses) => {}
             Recall::OnServer => {}
-            // The product makes it a BIGINT, as the function is.
+            // The call keeps the function's type, and MySQL's warning that one of them is deprecated.
             Recall::Saved(count)
-                if replace(mover, function, format!("({count} + 0 * 10000000000)")) => {}
+                if replace(mover, function, format!("({count} + 0 * {function}())")) => {}
             _ => return lost(what),
         }
     }
-    if first.contains(SessionUse::WARNINGS) && !leftovers.has_warnings_on_server() {
+    if read.contains(SessionUse::WARNINGS) && !leftovers.has_warnings_on_server() {
         return lost("the list of warnings");
     }
     let reads_sequence = statements

@@ -83,8 +83,9 @@ impl Movable {
     }
 
     /// The server has dropped the session's state.
-    pub fn start_afresh(&mut self, counters: Counters) {
-        // Neither a reset nor a change of user undoes it.
+    pub fn start_afresh(&mut self, mut counters: Counters) {
+        // Neither a reset nor a change of user undoes these.
+        counters.has_failed_change_of_user = self.trail.counters.has_failed_change_of_user;
         let has_set_option = self.trail.has_set_option;
         (self.trail, self.leftovers) = (Trail::new(counters), Leftovers::default());
         self.trail.has_set_option = has_set_option;
@@ -187,31 +188,28 @@ impl Movable {
             .travel
             .as_mut()
             .is_some_and(|it| std::mem::take(&mut it.has_no_view));
-        let mut previous = None;
-        for statement in statements
-            .iter()
-            .take_while(|it| it.ordinal <= end.marks.len())
-        {
-            let is_last = statement.ordinal == end.marks.len();
-            let error = error.filter(|_| is_last);
-            self.trail.follow(Step {
-                pattern: &statement.pattern,
-                effect: &statement.effect,
-                error,
-                is_whole: previous.replace(statement.ordinal) != Some(statement.ordinal),
-                has_no_view,
-            });
-            // Of the earlier results in a packet, the warnings are not known.
-            let has_warnings = has_warnings || !is_last;
-            self.leftovers.follow(
-                statement.shape(),
-                error.is_some(),
-                has_warnings,
-                statement.dialect.flavor(),
-            );
-        }
+        // First, since a later statement of the packet may set up the next one.
         if at.was_in_transaction && !at.is_in_transaction {
             self.trail.note_transaction_end();
+        }
+        let started = statements.chunk_by(|a, b| a.ordinal == b.ordinal);
+        for parts in started.take_while(|it| it[0].ordinal <= end.marks.len()) {
+            let is_last = parts[0].ordinal == end.marks.len();
+            let error = error.filter(|_| is_last);
+            for statement in parts {
+                let flavor = statement.dialect.flavor();
+                self.trail.follow(Step {
+                    pattern: &statement.pattern,
+                    effect: &statement.effect,
+                    error,
+                    is_whole: parts.len() == 1,
+                    has_no_view,
+                    flavor,
+                });
+                let has_warnings = is_last.then_some(has_warnings);
+                self.leftovers
+                    .follow(statement.shape(), error.is_some(), has_warnings, flavor);
+            }
         }
         if at.pool.replica.is_some() || at.pools.has_replicas() {
             self.follow_travel(statements, end, has_no_view, at);

@@ -26,7 +26,7 @@ bitflags::bitflags! {
         const CALC_FOUND_ROWS = 1 << 9;
         /// It reads the warnings of an earlier statement, in any way.
         const WARNINGS = 1 << 10;
-        /// It is `SHOW WARNINGS`, and no more.
+        /// It is `SHOW WARNINGS` or `SHOW ERRORS`, and no more.
         const LISTS_WARNINGS = 1 << 11;
         const CONNECTION_ID = 1 << 12;
         /// It reads the value that a sequence last gave this session.
@@ -125,7 +125,7 @@ impl SessionUse {
         let warnings = |word: &str| ["WARNINGS", "ERRORS"].contains(&word);
         let uses = match words.peek::<6>() {
             ["SET", ..] => return assignments(self - Self::DEPENDS_ON_SERVER, words),
-            ["SHOW", "WARNINGS", "", ..] => Self::WARNINGS | Self::LISTS_WARNINGS,
+            ["SHOW", "WARNINGS" | "ERRORS", "", ..] => Self::WARNINGS | Self::LISTS_WARNINGS,
             ["SHOW", word, ..] | ["SHOW", "COUNT", _, _, _, word] if warnings(word) => {
                 Self::WARNINGS
             }
