@@ -4,6 +4,7 @@
 # make test [FILTER=name]       every test, on MariaDB, and on MySQL where that is installed
 # make lint                     rustfmt and clippy
 # make compat                   real clients and MariaDB's client suite through the proxy, and older servers
+# make compat PARKING=1         the same, with every session parked between its statements
 # make compat-mysql             only the older servers, which it installs under MYSQL_ROOT
 # make fuzz [FILTER=target]     ten minutes of each fuzz target; docs/testing.md has the settings
 # make soak [SERVER=mysql]      twenty minutes of 500 clients, cancels, rule changes and reloads
@@ -17,6 +18,10 @@ MARIADB := mariadbd:mariadb-server-core mariadb:mariadb-client-core
 MYSQL_VERSIONS := 5.7 8.0 8.4
 MYSQL_ROOT ?= $(or $(CARGO_TARGET_DIR),target)
 PROXY := $(or $(CARGO_TARGET_DIR),target)/release/wlm-proxy
+
+ifdef PARKING
+export WLM_TEST_PARKING := 1
+endif
 
 .PHONY: run build test lint compat compat-mysql fuzz soak limits bench bench-parts bench-flood bench-replicas
 

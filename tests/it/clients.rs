@@ -8,6 +8,19 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// What tells a client where it is installed, and where to connect.
+pub fn environment(at: &Endpoint, user: &User) -> [(&'static str, String); 6] {
+    let installed = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("clients");
+    [
+        ("CLIENTS", installed.display().to_string()),
+        ("DB_HOST", at.address.ip().to_string()),
+        ("DB_PORT", at.address.port().to_string()),
+        ("DB_USER", user.name.clone()),
+        ("DB_PASSWORD", user.password.clone()),
+        ("DB_NAME", at.database.clone().unwrap()),
+    ]
+}
+
 struct Client {
     folder: &'static str,
     /// A variable that tells the folder's script which client to be.
@@ -32,15 +45,7 @@ impl Client {
         let mut command = Command::new(folders.join(self.folder).join("run"));
         command
             .arg(task)
-            .env(
-                "CLIENTS",
-                Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("clients"),
-            )
-            .env("DB_HOST", at.address.ip().to_string())
-            .env("DB_PORT", at.address.port().to_string())
-            .env("DB_USER", &user.name)
-            .env("DB_PASSWORD", &user.password)
-            .env("DB_NAME", at.database.as_ref().unwrap())
+            .envs(environment(at, user))
             .envs(self.variant.clone());
         run(&mut command).await.success()
     }

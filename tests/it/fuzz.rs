@@ -17,7 +17,7 @@ macro_rules! targets {
     };
 }
 
-targets!(handshake: 5000, commands: 5000, replies: 1000, sql: 1000, wlm: 200, groups: 500);
+targets!(handshake: 5000, commands: 5000, replies: 1000, sharing: 3000, sql: 1000, wlm: 200, groups: 500);
 
 fn run(check: fn(&[u8]), seeds: &str, mutations: usize) {
     let seeds = seeds.lines().filter(|line| !line.starts_with("//"));

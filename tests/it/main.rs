@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+#[macro_use]
 mod clients;
 mod compat;
 mod connections;
@@ -25,6 +26,7 @@ mod relay;
 mod replicas;
 mod rules;
 mod security;
+mod sharing;
 mod soak;
 mod wlm;
 mod wrappers;

@@ -5,5 +5,6 @@ pub mod commands;
 pub mod groups;
 pub mod handshake;
 pub mod replies;
+pub mod sharing;
 pub mod sql;
 pub mod wlm;

@@ -8,6 +8,17 @@ use crate::support::*;
 
 const SUITE: &str = "mariadb-client-test";
 const CASE_DEADLINE: Duration = Duration::from_secs(60);
+/// The cases that can tell that their session has moved, each with the reason.
+const SEE_A_MOVE: [(&str, &str); 2] = [
+    (
+        "test_bug36004",
+        "it reads @@warning_count, which a move loses",
+    ),
+    (
+        "test_wl4166_3",
+        "it expects the server to drop a warning while it prepares a statement again",
+    ),
+];
 
 /// Cases change global settings and accounts, so each relay gets a server of its own.
 async fn server() -> Server {
@@ -87,6 +98,12 @@ async fn the_mariadb_client_suite_passes_wherever_it_passes_through_haproxy() {
         our_passes += usize::from(ours.is_ok());
         match (blind, ours) {
             (Ok(()), Ok(())) => {}
+            (Ok(()), Err(_))
+                if std::env::var_os("WLM_TEST_PARKING").is_some()
+                    && let Some((_, why)) = SEE_A_MOVE.iter().find(|(name, _)| name == case) =>
+            {
+                println!("{case}: fails under parking, since {why}")
+            }
             (Ok(()), Err(why)) => {
                 println!("{case}: FAILS ONLY THROUGH THE PROXY: {why}");
                 regressions.push(case);
