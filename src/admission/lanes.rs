@@ -1,5 +1,5 @@
-//! Protection's rounds: moves live queries into and out of their lanes, orders and sheds those that
-//! wait there, and sets adaptive limits.
+//! Protection's rounds: moves live queries into and out of their lanes, and orders and sheds those
+//! that wait there.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 
+use super::adaptive_limits::{AdaptiveLimits, Runners};
 use super::canceller::Canceller;
 use super::lifecycle::Serial;
 use super::protection::Protection;
@@ -17,12 +18,9 @@ use super::queues::Queues;
 use super::refusal::Refusal;
 use super::registry::{Registry, SessionEntry, SessionStatus};
 use crate::backend::Activity;
-use crate::groups::protection::{
-    Controller, Lane, Member, Pool, Reading, ShortFirst, Sleepers, Stake, TICK, Waiter,
-};
-use crate::groups::{Limit, Route, Tree};
+use crate::groups::Tree;
+use crate::groups::protection::{Member, Pool, ShortFirst, Sleepers, Stake, TICK, Waiter};
 use crate::policy::Policy;
-use crate::pool::PRIMARY;
 use crate::ticker::ticker;
 use crate::workload::Client;
 
@@ -31,8 +29,7 @@ pub(super) struct LaneKeeper<'a> {
     queues: &'a Queues,
     canceller: &'a Canceller,
     protection: &'a Protection,
-    /// By their adaptive group.
-    controllers: HashMap<Route, Controller>,
+    limits: AdaptiveLimits,
     /// By the name of their queue in a lane.
     orders: HashMap<Arc<str>, ShortFirst>,
     pools: HashMap<PoolKey, Pool>,
@@ -50,10 +47,7 @@ struct Seen {
 /// The live queries, as one visit to every session found them.
 #[derive(Default)]
 struct Census {
-    working: u32,
-    lock_waits: Vec<Route>,
-    /// Of those that have been sampled, and are not asleep.
-    seen_awake: Vec<Route>,
+    runners: Runners,
     escaped: Vec<Seen>,
     sleepers: Sleepers,
     /// By name.
@@ -127,7 +121,7 @@ impl<'a> LaneKeeper<'a> {
             queues,
             canceller,
             protection,
-            controllers: HashMap::new(),
+            limits: AdaptiveLimits::default(),
             orders: HashMap::new(),
             pools: HashMap::new(),
         }
@@ -148,7 +142,8 @@ impl<'a> LaneKeeper<'a> {
                 let census = self.visit_sessions(&tree);
                 if is_tick {
                     self.put_short_first(&census);
-                    self.adapt_limits(&tree, &census);
+                    self.limits
+                        .adapt(&tree, &census.runners, self.queues, self.protection);
                     self.absorb_escapes(&census);
                     self.guard_pools();
                 }
@@ -210,14 +205,15 @@ impl<'a> LaneKeeper<'a> {
         let (Some(query), Some(started)) = (query, status.lifecycle.started()) else {
             return;
         };
-        census.working += u32::from(status.meter.is_working() && entry.is_on_primary.load(Relaxed));
+        census.runners.working +=
+            u32::from(status.meter.is_working() && entry.is_on_primary.load(Relaxed));
         if status.meter.activity == Some(Activity::LockWait) {
-            census.lock_waits.extend(query.limits.route.clone());
+            census.runners.lock_waits.extend(query.limits.route.clone());
         }
         self.protection
             .follow(started, query, entry, &status.client, &status.meter, tree);
         if status.meter.activity.is_some() && !query.placement.is_asleep() {
-            census.seen_awake.extend(query.limits.route.clone());
+            census.runners.seen_awake.extend(query.limits.route.clone());
         }
         let is_promoted = query.placement.is_promoted;
         if query
@@ -334,7 +330,7 @@ impl<'a> LaneKeeper<'a> {
             }
         }
         let (now, beat) = (Instant::now(), self.protection.triage.beat());
-        let is_growing = self.controllers.values().any(|it| it.is_growing(now));
+        let is_growing = self.limits.is_growing(now);
         for (key, pool) in &mut self.pools {
             let (seen, members) = &found[key];
             let verdict = pool.review(now, beat, is_growing, members);
@@ -356,56 +352,5 @@ impl<'a> LaneKeeper<'a> {
             }
         }
         self.pools.retain(|_, pool| pool.is_watched(now));
-    }
-
-    fn adapt_limits(&mut self, tree: &Tree, census: &Census) {
-        let lane = |route: &Route| {
-            let group = self.queues.read(|scheduler| scheduler.group(route))?;
-            let count =
-                |routes: &[Route]| routes.iter().filter(|it| it.is_below(route)).count() as u32;
-            let running = group.running - group.asleep;
-            Some(Lane {
-                running,
-                blocked: count(&census.lock_waits),
-                unseen: running.saturating_sub(count(&census.seen_awake)),
-                asleep: group.asleep,
-                wants_more: group.queued > 0
-                    && matches!(group.limit_reached, Some(Limit::Adaptive { .. })),
-            })
-        };
-        let pools = self.protection.siting.pools.all();
-        let groups =
-            tree.adaptive_groups(&Vec::from_iter(pools.iter().map(|it| Arc::clone(&it.name))));
-        let loads_primary = |route: &Route| route.server().is_none_or(|it| it == PRIMARY);
-        let lanes: Vec<_> = groups
-            .iter()
-            .filter_map(|route| Some((route, lane(route)?)))
-            .collect();
-        let now = Instant::now();
-        let is_calm = lanes
-            .iter()
-            .all(|(route, lane)| lane.running == 0 || !loads_primary(route));
-        let reading = self
-            .protection
-            .triage
-            .read_gauge(now, is_calm, census.working);
-        let runs = std::mem::take(&mut *self.protection.runs.lock());
-        let mut before = std::mem::take(&mut self.controllers);
-        for (route, lane) in lanes {
-            let own = runs.iter().filter(|(it, _)| it.is_below(route));
-            let own: Vec<_> = own.map(|(_, run)| *run).collect();
-            let mut controller = before.remove(route).unwrap_or_else(|| Controller::new(now));
-            // Short statements are heard on the primary alone.
-            let reading = if loads_primary(route) {
-                reading
-            } else {
-                Reading::default()
-            };
-            let limit = controller.observe(now, lane, reading, &own);
-            tracing::trace!(group = %route.name(), limit, ?lane, %reading, ended = own.len(), "adaptive limit");
-            self.queues
-                .change(|scheduler, woken| scheduler.adapt(now, route, limit, woken));
-            self.controllers.insert(route.clone(), controller);
-        }
     }
 }

@@ -24,7 +24,8 @@
 //! | `idle_monitor` | Rules on idle sessions |
 //! | `pacer` | Telling the scheduler how far the replicas lag |
 //! | `liveness` | Closing sessions when the server answers nobody |
-//! | `protection`, `siting`, `lanes` | Long statements to their lane and server, and adaptive limits |
+//! | `protection`, `siting`, `lanes` | Long statements to their lane and server |
+//! | `adaptive_limits` | The lanes' limits |
 //! | `journal`, `refusal` | History, counters, events, and the words for a refusal |
 //! | `view`, `session_view`, `explain` | What operators see |
 //! | `service` | [`Admission`], which holds these together |
@@ -32,6 +33,7 @@
 //! A session's lock is taken before the scheduler's, and never together with another session's.
 
 mod abandonment;
+mod adaptive_limits;
 mod attachment;
 mod awaited;
 mod cancel_report;

@@ -74,12 +74,12 @@ pub struct ResourceGroups {
 #[derive(Default)]
 struct Mover {
     /// Out of its place while in use, so that an error or a timeout closes it.
-    session: Option<Session>,
+    prover: Option<Prover>,
     /// A connection whose move was not answered, and may yet land; and when it was sent.
     unanswered: Option<(ServerThread, Instant)>,
 }
 
-struct Session {
+struct Prover {
     control: ControlConnection,
     /// The groups that its own thread has been to and come back from, as they then were.
     proven: Vec<Group>,
@@ -122,11 +122,11 @@ impl ResourceGroups {
             .mover
             .lock()
             .await
-            .session
+            .prover
             .as_ref()
             .and_then(|it| it.control.address);
         if self.pool.has_left(address).await {
-            self.mover.lock().await.session = None;
+            self.mover.lock().await.prover = None;
         }
         let mut verdicts = HashMap::new();
         for &name in names {
@@ -147,12 +147,12 @@ impl ResourceGroups {
     /// Where `thread` is now. `None` if it should stay there: it has gone, its session has chosen a
     /// group that is no faster than `name`, or the way to `name` and back is not proven.
     pub async fn origin(&self, thread: ServerThread, name: &str) -> Result<Option<Origin>, Error> {
-        self.with_session(async |session, _| {
-            let target = session.proven.iter().find(|it| it.is_named(name));
-            let Some(target) = target.filter(|_| session.can_reach(thread)).cloned() else {
+        self.with_prover(async |prover, _| {
+            let target = prover.proven.iter().find(|it| it.is_named(name));
+            let Some(target) = target.filter(|_| prover.can_reach(thread)).cloned() else {
                 return Ok(None);
             };
-            let connection = &mut session.control.connection;
+            let connection = &mut prover.control.connection;
             let Some(origin) = locate(connection, thread).await? else {
                 return Ok(None);
             };
@@ -169,15 +169,15 @@ impl ResourceGroups {
 
     /// Says whether the thread was moved. After an error it may have been.
     pub async fn assign(&self, origin: &Origin, name: &str) -> Result<bool, Error> {
-        self.with_session(async |session, unanswered| {
-            let is_proven = session.proven.iter().any(|it| it.is_named(name));
-            if !is_proven || !session.can_reach(origin.thread) {
+        self.with_prover(async |prover, unanswered| {
+            let is_proven = prover.proven.iter().any(|it| it.is_named(name));
+            if !is_proven || !prover.can_reach(origin.thread) {
                 return Ok(false);
             }
-            let outcome = session.assign(origin, name, unanswered).await;
+            let outcome = prover.assign(origin, name, unanswered).await;
             // The next would fail too, perhaps slowly, and hold up the threads on their way back.
             if code(&outcome).is_some_and(|code| code != INVALID_THREAD) {
-                session.proven.retain(|it| !it.is_named(name));
+                prover.proven.retain(|it| !it.is_named(name));
             }
             outcome.map(|()| true)
         })
@@ -186,13 +186,13 @@ impl ResourceGroups {
 
     /// Once this has succeeded the thread is back or gone, and no earlier move can land on it.
     pub async fn restore(&self, origin: &Origin) -> Result<(), Error> {
-        self.with_session(async |session, unanswered| {
-            if !session.can_reach(origin.thread) {
+        self.with_prover(async |prover, unanswered| {
+            if !prover.can_reach(origin.thread) {
                 return Err(Error::Restarted);
             }
-            let mut outcome = session.assign(origin, &origin.group, unanswered).await;
+            let mut outcome = prover.assign(origin, &origin.group, unanswered).await;
             if matches!(code(&outcome), Some(NO_SUCH_GROUP | GROUP_DISABLED)) {
-                outcome = session.assign(origin, DEFAULT_GROUP, unanswered).await;
+                outcome = prover.assign(origin, DEFAULT_GROUP, unanswered).await;
             }
             if code(&outcome) == Some(INVALID_THREAD) {
                 Ok(())
@@ -209,9 +209,9 @@ impl ResourceGroups {
             .mover
             .try_lock()
             .ok()
-            .and_then(|mut it| it.session.take());
-        if let Some(session) = idle {
-            session.control.close().await;
+            .and_then(|mut it| it.prover.take());
+        if let Some(prover) = idle {
+            prover.control.close().await;
         }
     }
 
@@ -227,7 +227,7 @@ impl ResourceGroups {
         }
         let samples = facts.grants.require(Need::Sample);
         samples.map_err(|missing| GroupUnusable::NoGrant(missing.remedy))?;
-        let proof = self.with_session(async |session, _| session.prove(name, &facts.account).await);
+        let proof = self.with_prover(async |prover, _| prover.prove(name, &facts.account).await);
         let verdict = proof.await.map_err(untried)?;
         if let Err(GroupUnusable::NoGrant(_)) = verdict {
             // A global privilege may reach only new connections.
@@ -236,29 +236,29 @@ impl ResourceGroups {
         verdict
     }
 
-    async fn with_session<T>(
+    async fn with_prover<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Session, &mut Option<(ServerThread, Instant)>) -> Result<T, Error>,
+        work: impl AsyncFnOnce(&mut Prover, &mut Option<(ServerThread, Instant)>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mover = &mut *self.mover.lock().await;
         within(PATIENCE, async {
-            let mut session = match mover.session.take() {
-                Some(session) => session,
+            let mut prover = match mover.prover.take() {
+                Some(prover) => prover,
                 None => self.open().await?,
             };
             if let Some((carrier, sent)) = mover.unanswered {
-                session.end_thread(carrier, sent).await?;
+                prover.end_thread(carrier, sent).await?;
                 mover.unanswered = None;
             }
-            let outcome = work(&mut session, &mut mover.unanswered).await;
+            let outcome = work(&mut prover, &mut mover.unanswered).await;
             let is_in_step = survives(&outcome) || matches!(outcome, Err(Error::Restarted));
-            mover.session = is_in_step.then_some(session);
+            mover.prover = is_in_step.then_some(prover);
             outcome
         })
         .await
     }
 
-    async fn open(&self) -> Result<Session, Error> {
+    async fn open(&self) -> Result<Prover, Error> {
         let place = Arc::new(Mutex::new(None)).lock_owned().await;
         let mut control = self.pool.fill(place).await?.take().ok_or(Error::Down)?;
         // A statement with a RESOURCE_GROUP hint holds the group's name for as long as it runs.
@@ -266,7 +266,7 @@ impl ResourceGroups {
             .connection
             .query("SET SESSION lock_wait_timeout = 1")
             .await??;
-        Ok(Session {
+        Ok(Prover {
             control,
             proven: Vec::new(),
             is_stranded: false,
@@ -274,7 +274,7 @@ impl ResourceGroups {
     }
 }
 
-impl Session {
+impl Prover {
     fn can_reach(&self, thread: ServerThread) -> bool {
         self.control
             .incarnation

@@ -8,12 +8,7 @@ const ENDLESS: &str = "SELECT BENCHMARK(100000000000, SHA2('x', 256))";
 /// A proxy on which the user `bi` is in the group `g`, which has `limits`.
 async fn limited(db: &Db, limits: &str) -> Proxy {
     db.run("CREATE TABLE t (a INT PRIMARY KEY, b LONGTEXT); INSERT INTO t VALUES (1, 'one'), (2, '🪁')").await;
-    let proxy = db.proxy().start().await;
-    proxy.wlm(&format!("wlm add_group name=g {limits}")).await;
-    proxy
-        .wlm(&format!("wlm add_selector group=g user={}", db.bi))
-        .await;
-    proxy
+    crate::groups::limited(db, limits).await
 }
 
 async fn queued(proxy: &Proxy) -> Row {

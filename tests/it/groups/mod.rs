@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use crate::support::*;
 
 /// A proxy on which the user `bi` is in the group `g`, which has `limits`.
-async fn limited(db: &Db, limits: &str) -> Proxy {
+pub async fn limited(db: &Db, limits: &str) -> Proxy {
     let proxy = db.proxy().start().await;
     proxy.wlm(&format!("wlm add_group name=g {limits}")).await;
     proxy
