@@ -160,6 +160,11 @@ impl SessionHandle {
         self.query.iter_mut().for_each(|query| query.clear());
     }
 
+    /// Between queries: gives back the memory that is kept for the next.
+    pub fn shrink(&mut self) {
+        self.query = None;
+    }
+
     /// The query then runs, or waits for the turn that is returned.
     pub(super) fn arrive(&mut self, request: &AdmitRequest) -> Result<Option<Turn>, Box<Refusal>> {
         let mut query = self.query.take().unwrap_or_default();

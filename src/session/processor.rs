@@ -74,10 +74,13 @@ impl CommandProcessor {
     }
 
     pub async fn obey(&mut self, order: Order) -> Result<(), Fault> {
-        match self.mover() {
-            Some(mut mover) => mover.obey(order).await,
-            None => Ok(()),
+        if let Some(mut mover) = self.mover() {
+            mover.obey(order).await?;
         }
+        if self.connections.lease.is_none() {
+            self.admission.shrink();
+        }
+        Ok(())
     }
 
     /// Says whether the session is to park at once.

@@ -56,6 +56,13 @@ pub struct Travel {
     pub has_no_view: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+struct StatementEnd {
+    error: Option<u16>,
+    /// Known only of a packet's last statement.
+    has_warnings: Option<bool>,
+}
+
 impl Movable {
     pub fn new(
         passport: Passport,
@@ -192,28 +199,61 @@ impl Movable {
         if at.was_in_transaction && !at.is_in_transaction {
             self.trail.note_transaction_end();
         }
-        let started = statements.chunk_by(|a, b| a.ordinal == b.ordinal);
-        for parts in started.take_while(|it| it[0].ordinal <= end.marks.len()) {
-            let is_last = parts[0].ordinal == end.marks.len();
-            let error = error.filter(|_| is_last);
-            for statement in parts {
-                let flavor = statement.dialect.flavor();
-                self.trail.follow(Step {
-                    pattern: &statement.pattern,
-                    effect: &statement.effect,
-                    error,
-                    is_whole: parts.len() == 1,
-                    has_no_view,
-                    flavor,
-                });
-                let has_warnings = is_last.then_some(has_warnings);
-                self.leftovers
-                    .follow(statement.shape(), error.is_some(), has_warnings, flavor);
+        let last = StatementEnd {
+            error,
+            has_warnings: Some(has_warnings),
+        };
+        match statements {
+            [only] if only.ordinal == 0 && end.marks.is_empty() => {
+                self.follow_statement(only, last, true, has_no_view)
             }
+            _ => self.follow_packet(statements, end.marks.len(), last, has_no_view),
         }
         if at.pool.replica.is_some() || at.pools.has_replicas() {
             self.follow_travel(statements, end, has_no_view, at);
         }
+    }
+
+    /// `ordinal` is that of the last statement that started.
+    #[cold]
+    fn follow_packet(
+        &mut self,
+        statements: &[ParsedStatement],
+        ordinal: usize,
+        last: StatementEnd,
+        has_no_view: bool,
+    ) {
+        let started = statements.chunk_by(|a, b| a.ordinal == b.ordinal);
+        for parts in started.take_while(|it| it[0].ordinal <= ordinal) {
+            let end = (parts[0].ordinal == ordinal).then_some(last);
+            for part in parts {
+                self.follow_statement(part, end.unwrap_or_default(), parts.len() == 1, has_no_view);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow_statement(
+        &mut self,
+        statement: &ParsedStatement,
+        StatementEnd {
+            error,
+            has_warnings,
+        }: StatementEnd,
+        is_whole: bool,
+        has_no_view: bool,
+    ) {
+        let flavor = statement.dialect.flavor();
+        self.trail.follow(Step {
+            pattern: &statement.pattern,
+            effect: &statement.effect,
+            error,
+            is_whole,
+            has_no_view,
+            flavor,
+        });
+        self.leftovers
+            .follow(statement.shape(), error.is_some(), has_warnings, flavor);
     }
 
     fn follow_travel(
