@@ -75,14 +75,10 @@ pub async fn run(db: &Db, options: &Options) {
         for (name, replicas) in [("on the primary", "none"), ("on the replica", "r1")] {
             let replica = format!("--replica=r1={}", cluster.replica().url());
             let proxy = Policy::Everyday
-                .launch(&cluster, 1)
+                .launch_with_replicas(&cluster, 1, replicas)
                 .args([replica])
                 .start()
                 .await;
-            proxy
-                .wlm(&format!("wlm add_group name=reads replicas={replicas}"))
-                .await;
-            proxy.wlm("wlm add_selector group=reads position=1").await;
             ways.push(Contender::ours(name, proxy));
         }
         let reads = async || {

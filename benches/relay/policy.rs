@@ -37,16 +37,22 @@ impl Policy {
     }
 
     pub fn launch(self, db: &Db, threads: u32) -> Launch {
+        self.launch_with_replicas(db, threads, "none")
+    }
+
+    /// `replicas` is that key of the benchmarks' group.
+    pub fn launch_with_replicas(self, db: &Db, threads: u32, replicas: &str) -> Launch {
         let slots = if self == Self::Contended { 4 } else { 1_000 };
         let group = |name: &str, children| {
             json!({
                 "name": name,
                 "hardConcurrencyLimit": slots,
-                "maxQueued": 1_000,
+                "maxQueued": 10_000,
                 "subGroups": children,
             })
         };
-        let users = group("users", json!([group("${USER}", json!(null))]));
+        let mut users = group("users", json!([group("${USER}", json!(null))]));
+        users["replicas"] = json!(replicas);
         let groups = json!({
             "rootGroups": [group("all", json!([group("reports", json!(null)), users]))],
             "selectors": [{"user": "bi.*", "group": "all.reports"}, {"group": "all.users.${USER}"}],

@@ -32,6 +32,9 @@ pub struct Movable {
     pub has_moved: bool,
     /// It has waited its turn for a connection, or there was no need.
     pub may_work: bool,
+    /// It speaks seldom, among far more sessions than connections. It leaves after this command if
+    /// that is cheap, and does not wait to be told.
+    pub is_passing_through: bool,
     /// It has had a command since it last told the pool that it is idle.
     is_active: bool,
     parks_between_statements: bool,
@@ -79,6 +82,7 @@ impl Movable {
             pin: None,
             has_moved: false,
             may_work: false,
+            is_passing_through: false,
             is_active: true,
             parks_between_statements: pools
                 .primary
@@ -162,7 +166,9 @@ impl Movable {
         };
         let is_pinned = in_transaction || self.is_pinned_for_good();
         lease.set_idle(is_pinned);
-        if self.parks_between_statements {
+        let is_passing = std::mem::take(&mut self.is_passing_through);
+        if self.parks_between_statements || (is_passing && !is_pinned && self.trail.has_only_read())
+        {
             lease.order_parking();
         } else if !lease.is_wanted() || is_pinned {
             return false;

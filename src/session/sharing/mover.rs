@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::movable::Movable;
@@ -25,6 +26,8 @@ use crate::wire::{Command, Status};
 
 /// Between two tries of a resume, at first and at last.
 const PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(500)];
+/// A client that has been silent for so long before a statement is likely to be so after it.
+const LONG_PAUSE: Duration = Duration::from_millis(50);
 /// A replica that takes longer to tell a session's state must not keep it from the primary.
 const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -396,6 +399,12 @@ impl Mover<'_> {
         });
         self.movable.trail.resume(counters);
         self.movable.may_work = !is_kill;
+        let pause = wait
+            .since
+            .saturating_duration_since(self.state.last_exchange);
+        let is_crowded = |limit: usize| self.shared.admission.sessions() > 2 * limit;
+        self.movable.is_passing_through =
+            pause >= LONG_PAUSE && pool.usage().limit.is_some_and(is_crowded);
         (self.connections.server, self.connections.lease) = (connection, Some(lease));
         self.state.last_exchange = Instant::now();
         self.open_transaction(pool.replica.is_some()).await.map(Ok)
@@ -453,9 +462,13 @@ pub(super) async fn connect(
         Arc::clone(state),
         Arc::clone(settings),
     );
-    let resuming =
-        tokio::spawn(async move { resume(grant, &passport, &state, &settings.limits).await });
-    resuming
+    let mut resuming =
+        Box::pin(async move { resume(grant, &passport, &state, &settings.limits).await });
+    // A spare that is taken as it is needs no wait, and so no task.
+    if let Some(resumed) = resuming.as_mut().now_or_never() {
+        return resumed;
+    }
+    tokio::spawn(resuming)
         .await
         .unwrap_or_else(|error| Err(ResumeError::Unavailable(error.to_string())))
 }
