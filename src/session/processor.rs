@@ -239,6 +239,7 @@ impl CommandProcessor {
         self.parser = QueryParser::default();
         self.admission.reset(&self.state.client);
         if let (Some(movable), Some(lease)) = (&mut self.movable, &mut self.connections.lease) {
+            movable.show_pin(None);
             let mut counters =
                 Counters::begin(&mut self.connections.server, has_init_connect(&self.shared))
                     .await?;
