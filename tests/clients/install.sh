@@ -19,6 +19,9 @@ dir=$(cd "$1" && pwd)
 [[ -d $dir/python ]] || python3 -m venv "$dir/python"
 "$dir/python/bin/pip" install --quiet --disable-pip-version-check --requirement "$here/requirements.txt"
 
+[[ -d $dir/superset ]] || python3 -m venv "$dir/superset"
+"$dir/superset/bin/pip" install --quiet --disable-pip-version-check --requirement "$here/superset/requirements.txt"
+
 mkdir -p "$dir/node"
 cp "$here/node/package.json" "$dir/node"
 npm install --silent --no-audit --no-fund --prefix "$dir/node"

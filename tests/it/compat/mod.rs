@@ -4,4 +4,5 @@ mod client_suite;
 mod frameworks;
 mod java_regex;
 mod maintenance;
+mod superset;
 mod tour;

@@ -29,7 +29,11 @@ async fn only_safe_reads_go_to_a_replica_and_the_others_say_why(cluster: Cluster
         ("DO 0", "SELECT @@hostname FROM place", "variable"),
         ("DO 0", "SELECT LAST_INSERT_ID() FROM place", "variable"),
         ("DO 0", "SELECT ROW_COUNT() + 1 FROM place", "variable"),
-        ("DO 0", "SELECT GET_LOCK('a', 0) FROM place", ""),
+        (
+            "DO 0",
+            "SELECT GET_LOCK('a', 0) FROM place",
+            "depends on its session",
+        ),
         ("DO 0", system, "system schema"),
         ("DO 0", "SELECT name FROM seen", "view"),
         ("DO 0", "SELECT name FROM place; SELECT 2", "packet"),
@@ -46,10 +50,8 @@ async fn only_safe_reads_go_to_a_replica_and_the_others_say_why(cluster: Cluster
         assert_eq!(&row["server"], "primary", "{sql}");
         let why = row.get("not_on_replica").unwrap();
         // The session is asked only once there is a replica to go to.
-        assert!(
-            why.contains(reason) || why.contains("fresh"),
-            "{sql}: {why}"
-        );
+        let is_unasked = reason == "temporary" && why.contains("fresh");
+        assert!(why.contains(reason) || is_unasked, "{sql}: {why}");
         drop(lock);
         statement.rows().await;
     }

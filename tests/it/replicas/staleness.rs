@@ -63,7 +63,14 @@ async fn no_read_is_stale_while_the_replica_is_delayed_stopped_and_restarted(clu
     // The test's own change to `place` must outlast a kill.
     cluster.replica().run("FLUSH LOCAL ENGINE LOGS").await;
     select(&proxy, &cluster.app).await;
-    let [own, others]: [RefCell<Tally>; 2] = Default::default();
+    let only = "wlm add_group name=only replicas=* replica_only=true max_replica_lag=1s max_queued_time=1m";
+    let report = cluster.user("report").await;
+    proxy.wlm(only).await;
+    proxy
+        .wlm(&format!("wlm add_selector group=only user={report}"))
+        .await;
+    cluster.caught_up().await;
+    let [own, others, only]: [RefCell<Tally>; 3] = Default::default();
     let acknowledged: [RefCell<Vec<Instant>>; PAIRS] = Default::default();
     let written = || {
         acknowledged
@@ -71,7 +78,7 @@ async fn no_read_is_stale_while_the_replica_is_delayed_stopped_and_restarted(clu
             .map(|it| it.borrow().len())
             .sum::<usize>()
     };
-    let is_over = Cell::new(false);
+    let (is_over, is_sparing) = (Cell::new(false), Cell::new(false));
 
     let write_and_read_back = async |id: usize| {
         let mut writer = proxy.connect(&cluster.bi).await;
@@ -88,19 +95,23 @@ async fn no_read_is_stale_while_the_replica_is_delayed_stopped_and_restarted(clu
             acknowledged[id].borrow_mut().push(Instant::now());
             let seen = Tally::read(&own, (&proxy, &cluster.bi), &mut reader, id).await;
             assert!(seen.is_none_or(|it| it == n), "wrote {n}, read {seen:?}");
+            // A replica that is short of CPU would otherwise never catch up.
+            if is_sparing.get() {
+                sleep(Duration::from_millis(fastrand::u64(..100))).await;
+            }
         }
     };
-    // This account writes nothing, so only the limit on lag protects it.
-    let watch = async {
-        let mut reader = proxy.connect(&cluster.app).await;
+    // These accounts write nothing, so only the limit on lag protects them.
+    let watch = async |user: &User, tally: &RefCell<Tally>| {
+        let mut reader = proxy.connect(user).await;
         while !is_over.get() {
             let (id, began) = (fastrand::usize(..PAIRS), Instant::now());
-            let seen = Tally::read(&others, (&proxy, &cluster.app), &mut reader, id).await;
+            let seen = Tally::read(tally, (&proxy, user), &mut reader, id).await;
             if let Some(missed) = seen.and_then(|n| acknowledged[id].borrow().get(n).copied()) {
                 let age = began.saturating_duration_since(missed);
                 assert!(age <= MAX_LAG, "a read lacked a write of {age:?} before it");
-                let mut others = others.borrow_mut();
-                others.stalest = others.stalest.max(age);
+                let mut tally = tally.borrow_mut();
+                tally.stalest = tally.stalest.max(age);
             }
             sleep(Duration::from_millis(5)).await;
         }
@@ -109,11 +120,17 @@ async fn no_read_is_stale_while_the_replica_is_delayed_stopped_and_restarted(clu
         let replica = cluster.replica();
         let mut kills = 0;
         let served = async || {
-            let goal = own.borrow().on_replica + (writes() / 25).clamp(50, 2000);
+            is_sparing.set(true);
+            let goal = own.borrow().on_replica + 20;
             eventually("reads on the replica", async || {
                 own.borrow().on_replica >= goal
             })
             .await;
+            is_sparing.set(false);
+            let goal = written() + (writes() / 10).min(2000);
+            while written() < goal {
+                sleep(Duration::from_millis(50)).await;
+            }
         };
         while written() < writes() || kills == 0 {
             let mut faults = ["delay", "stop", "kill"];
@@ -137,21 +154,25 @@ async fn no_read_is_stale_while_the_replica_is_delayed_stopped_and_restarted(clu
                         replica.restart().await;
                     }
                 }
+                println!("{} writes; read back: {:?}", written(), own.borrow());
             }
         }
         served().await;
         is_over.set(true);
         kills
     };
-    let (_, (), kills) = tokio::join!(
+    let (_, (), (), kills) = tokio::join!(
         join_all((0..PAIRS).map(write_and_read_back)),
-        watch,
+        watch(&cluster.app, &others),
+        watch(&report, &only),
         disturb
     );
     let (written, own, others) = (written(), own.into_inner(), others.into_inner());
     println!("{written} writes, {kills} of each fault; read back: {own:?}; by others: {others:?}");
     assert!(own.lost <= kills * PAIRS && others.lost <= kills);
-    assert!(others.on_replica > 0);
+    let only = only.into_inner();
+    println!("with replica_only: {only:?}");
+    assert!(others.on_replica > 0 && only.on_replica > 0 && only.on_primary == 0);
 }
 
 async fn each_level_of_read_your_writes_protects_whom_it_names(cluster: Cluster) {
