@@ -21,7 +21,7 @@ const HARMLESS: &str = "admin_commands alter_event alter_function alter_procedur
     load lock_tables optimize release_savepoint rename_table repair replace replace_select resignal revoke \
     revoke_all revoke_role revoke_roles rollback rollback_to_savepoint savepoint select set_role signal \
     stmt_close stmt_execute stmt_fetch stmt_prepare stmt_reprepare stmt_reset stmt_send_long_data truncate \
-    unlock_tables update update_multi compound_sql execute_immediate drop_temporary_table";
+    unlock_tables update update_multi compound_sql drop_temporary_table";
 
 /// What the proxy has seen one connection do since its login or its last reset.
 #[derive(Clone, Copy, Debug, Default)]

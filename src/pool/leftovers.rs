@@ -39,6 +39,7 @@ impl Leftovers {
         shape: &Shape,
         has_failed: bool,
         has_warnings: Option<bool>,
+        had_inner_rows: bool,
         flavor: Flavor,
     ) {
         self.row_count = Recall::OnServer;
@@ -47,6 +48,8 @@ impl Leftovers {
         }
         if self.found_rows != Recall::OnServer {
             self.found_rows = match shape.kind {
+                // Only its results show that a procedure has run a SELECT.
+                _ if shape.is_program && !had_inner_rows => Recall::Lost,
                 _ if finds_rows(shape, flavor) && !has_failed => Recall::OnServer,
                 _ if shape.tables.is_empty() && !shape.is_program => self.found_rows,
                 _ => Recall::Lost,

@@ -34,6 +34,8 @@ pub enum Pin {
     UntoldState,
     #[error("stored code has run a SET")]
     HiddenSet,
+    #[error("it has run stored code in Oracle mode, where packages keep variables")]
+    Package,
     #[error("it has created a temporary table")]
     TemporaryTable,
     /// With the name of the server's counter.
@@ -64,7 +66,11 @@ impl Pin {
     pub fn is_lasting(&self) -> bool {
         matches!(
             self,
-            Self::HiddenSet | Self::Unrepeatable | Self::TemporaryTable | Self::Statement(_)
+            Self::HiddenSet
+                | Self::Package
+                | Self::Unrepeatable
+                | Self::TemporaryTable
+                | Self::Statement(_)
         )
     }
 }

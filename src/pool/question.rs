@@ -98,9 +98,12 @@ impl Question<'_> {
     ) -> Result<SavedState, Failure> {
         let mut state = self.settings(trail, previous).await?;
         if trail.is_opaque {
-            let sql = select_bytes(["@@sql_select_limit", "@@sql_auto_is_null + 0"], "");
+            let sql = select_bytes(
+                ["@@sql_select_limit", "@@sql_auto_is_null + 0", "@@sql_mode"],
+                "",
+            );
             let (row, _) = self.row(&sql).await?;
-            let [Some(limit), Some(auto_is_null)] = &row[..] else {
+            let [Some(limit), Some(auto_is_null), Some(mode)] = &row[..] else {
                 return Err(Pin::Unclear.into());
             };
             let counters = rows(self.query(counters::QUERY).await?);
@@ -111,6 +114,13 @@ impl Question<'_> {
             // `IS NULL` would find the row that this connection has last inserted.
             if auto_is_null != "0" {
                 return Err(Pin::UntoldState.into());
+            }
+            let may_have_called = has_run_code || self.may_hold_named_lock;
+            if may_have_called
+                && self.dialect.flavor() == Flavor::MariaDb
+                && mode.contains("ORACLE")
+            {
+                return Err(Pin::Package.into());
             }
             let names = match self.dialect.flavor() {
                 Flavor::MariaDb => self.mariadb_variables(has_run_code).await?,

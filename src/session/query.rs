@@ -165,7 +165,7 @@ impl QueryRunner<'_> {
                     was_in_transaction,
                     is_in_transaction,
                 };
-                movable.follow(statements, &end, at);
+                movable.follow(statements, &end, relay.had_inner_rows, at);
             }
             aftermath
         });

@@ -41,6 +41,8 @@ pub struct Relay<'a> {
     pub marks: Vec<Mark>,
     /// What came with each result but the last, without repeats.
     pub statuses: Vec<Status>,
+    /// A result that was not the last had rows, as those of a procedure do.
+    pub had_inner_rows: bool,
     /// The latest that admission has given.
     directive: Option<Box<Directive>>,
     backlog: Option<Box<Backlog>>,
@@ -117,6 +119,7 @@ impl<'a> Relay<'a> {
             passed: 0,
             marks: Vec::new(),
             statuses: Vec::new(),
+            had_inner_rows: false,
             directive: None,
             backlog: None,
         }
@@ -325,6 +328,7 @@ impl<'a> Relay<'a> {
     }
 
     fn note_result(&mut self, result: Finished, permit: Option<&Permit>) {
+        self.had_inner_rows |= result.had_rows;
         if self.statuses.last() != Some(&result.status) {
             self.statuses.push(result.status);
         }

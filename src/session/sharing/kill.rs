@@ -4,7 +4,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::mover::{Mover, connect};
+use super::arrival::connect;
+use super::mover::Mover;
 use super::wait::{Halt, Wait};
 use crate::admission::{KillPlace, KillTarget, Refusal};
 use crate::backend::ErrorReply;

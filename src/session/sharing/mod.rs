@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `movable` | What such a session keeps, and follows of its traffic |
 //! | `wait` | Waiting for a connection or a replica, within the queue time |
+//! | `arrival` | Getting a connection that has its state |
 //! | `mover` | Reviewing, parking and resuming |
 //! | `statements` | Preparing its statements again |
 //! | `routing` | Which server a query goes to |
@@ -12,6 +13,7 @@
 //! | `kill` | A client's KILL of an id that is the proxy's |
 //! | `departure` | All of that in order, for a query that has its slot |
 
+mod arrival;
 mod departure;
 mod kill;
 mod movable;

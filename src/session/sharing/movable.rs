@@ -64,6 +64,8 @@ struct StatementEnd {
     error: Option<u16>,
     /// Known only of a packet's last statement.
     has_warnings: Option<bool>,
+    /// Its packet has had a result with rows before the last.
+    had_inner_rows: bool,
 }
 
 impl Movable {
@@ -191,7 +193,13 @@ impl Movable {
 
     /// Takes in a query that the server has answered, before its client hears of that.
     #[inline]
-    pub fn follow(&mut self, statements: &[ParsedStatement], end: &ReplyEnd, at: Whereabouts) {
+    pub fn follow(
+        &mut self,
+        statements: &[ParsedStatement],
+        end: &ReplyEnd,
+        had_inner_rows: bool,
+        at: Whereabouts,
+    ) {
         let (error, has_warnings) = match end.ending {
             Ending::Error { code } => (Some(code), true),
             Ending::Ok(Some(status)) => (None, status.contains(Status::HAS_WARNINGS)),
@@ -208,6 +216,7 @@ impl Movable {
         let last = StatementEnd {
             error,
             has_warnings: Some(has_warnings),
+            had_inner_rows,
         };
         match statements {
             [only] if only.ordinal == 0 && end.marks.is_empty() => {
@@ -245,6 +254,7 @@ impl Movable {
         StatementEnd {
             error,
             has_warnings,
+            had_inner_rows,
         }: StatementEnd,
         is_whole: bool,
         has_no_view: bool,
@@ -258,8 +268,13 @@ impl Movable {
             has_no_view,
             flavor,
         });
-        self.leftovers
-            .follow(statement.shape(), error.is_some(), has_warnings, flavor);
+        self.leftovers.follow(
+            statement.shape(),
+            error.is_some(),
+            has_warnings,
+            had_inner_rows,
+            flavor,
+        );
     }
 
     fn follow_travel(

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
+use super::arrival::{connect, open_transaction};
 use super::movable::Movable;
 use super::wait::{Halt, Wait};
 use crate::admission::{Held, Refusal, SessionThread};
@@ -13,15 +13,14 @@ use crate::backend::Health;
 use crate::config::Settings;
 use crate::net::{Fault, Party};
 use crate::pool::{
-    Order, Passport, Pin, Purpose, Question, Recall, ResumeError, Resumed, SavedState, ServerPool,
-    Spare, resume,
+    Order, Pin, Question, Recall, ResumeError, Resumed, SavedState, ServerPool, Spare,
 };
 use crate::session::connections::Connections;
 use crate::session::login::confirm_database;
 use crate::session::prepared::PreparedStatements;
 use crate::session::shared::Shared;
 use crate::session::state::SessionState;
-use crate::sql::{Effect, Flavor, SessionUse};
+use crate::sql::{Flavor, SessionUse};
 use crate::wire::{Command, Status};
 
 /// Between two tries of a resume, at first and at last.
@@ -407,68 +406,12 @@ impl Mover<'_> {
             pause >= LONG_PAUSE && pool.usage().limit.is_some_and(is_crowded);
         (self.connections.server, self.connections.lease) = (connection, Some(lease));
         self.state.last_exchange = Instant::now();
-        self.open_transaction(pool.replica.is_some()).await.map(Ok)
-    }
-
-    /// Begins again a transaction that had only been begun, though never for writing on a replica.
-    async fn open_transaction(&mut self, is_replica: bool) -> Result<(), Halt> {
-        let Movable {
-            travel: Some(travel),
-            trail,
-            ..
-        } = &mut *self.movable
-        else {
-            return Ok(());
-        };
-        let server = &mut self.connections.server;
-        for statement in &travel.opening {
-            let is_begin = statement.effect == Effect::Begin;
-            let sql = match statement
-                .shape()
-                .session
-                .contains(SessionUse::SETS_ACCESS_MODE)
-                && is_replica
-            {
-                true if is_begin => "START TRANSACTION".into(),
-                true => continue,
-                false => String::from_utf8_lossy(&statement.sql),
-            };
-            trail.counters.sets += u32::from(statement.shape().session.contains(SessionUse::SET));
-            let failed =
-                |error| Party::Server.fault(format!("cannot begin the transaction again: {error}"));
-            server.query(&sql).await?.map_err(failed)?;
-        }
-        Ok(())
-    }
-}
-
-/// A connection with this session's state. It can be dropped at any time.
-pub(super) async fn connect(
-    pool: &Arc<ServerPool>,
-    (passport, state): (&Arc<Passport>, &Arc<SavedState>),
-    is_kill: bool,
-    settings: &Arc<Settings>,
-) -> Result<Resumed, ResumeError> {
-    let purpose = if is_kill {
-        Purpose::Kill
-    } else {
-        Purpose::Resume
-    };
-    let grant = pool
-        .acquire(purpose(Arc::clone(passport), Arc::clone(state)))
-        .await;
-    let (passport, state, settings) = (
-        Arc::clone(passport),
-        Arc::clone(state),
-        Arc::clone(settings),
-    );
-    let mut resuming =
-        Box::pin(async move { resume(grant, &passport, &state, &settings.limits).await });
-    // A spare that is taken as it is needs no wait, and so no task.
-    if let Some(resumed) = resuming.as_mut().now_or_never() {
-        return resumed;
-    }
-    tokio::spawn(resuming)
+        open_transaction(
+            self.movable,
+            &mut self.connections.server,
+            pool.replica.is_some(),
+        )
         .await
-        .unwrap_or_else(|error| Err(ResumeError::Unavailable(error.to_string())))
+        .map(Ok)
+    }
 }

@@ -63,8 +63,15 @@ impl SessionUse {
     #[inline]
     pub(super) fn of_word([before, word, after]: [&str; 3]) -> Self {
         match (word, after) {
-            (_, "(") => Self::of_call(word),
-            _ if word.starts_with("@@") => match word.rsplit(['@', '.']).next() {
+            // A built-in answers to its quoted name too.
+            (_, "(") if before != "." => {
+                Self::of_call(&word.trim_matches('`').to_ascii_uppercase())
+            }
+            _ if word.starts_with("@@") => match word
+                .rsplit(['@', '.'])
+                .next()
+                .map(|it| it.trim_matches('`'))
+            {
                 Some("warning_count" | "error_count") => Self::WARNINGS | Self::DEPENDS_ON_SERVER,
                 Some("pseudo_thread_id") => Self::CONNECTION_ID | Self::DEPENDS_ON_SERVER,
                 _ => Self::DEPENDS_ON_SERVER,
@@ -137,6 +144,9 @@ impl SessionUse {
             // A definition only names its functions, unless it fills a table.
             ["CREATE", "TABLE", ..] | ["CREATE", "OR", "REPLACE", "TABLE", ..] => {
                 self | Self::CREATES_TABLE
+            }
+            ["CREATE", "TEMPORARY", "TABLE", ..] | ["CREATE", "OR", "REPLACE", "TEMPORARY", ..] => {
+                self
             }
             _ if kind == Kind::Ddl => Self::empty(),
             _ if is_program && kind != Kind::Call => self - Self::LEFTOVERS,
@@ -317,6 +327,7 @@ mod tests {
                 Use::empty(),
             ),
             ("select row_count ()", Use::ROW_COUNT),
+            ("select `row_count`(), db.found_rows()", Use::ROW_COUNT),
             (
                 "select sql_calc_found_rows * from t limit 1",
                 Use::CALC_FOUND_ROWS,

@@ -81,11 +81,13 @@ impl Sides {
             logins[0].at(&self.proxy).await,
             logins[1].at(&self.dbs[1].direct()).await,
         ];
-        Twin {
+        let mut twin = Twin {
             sides: self,
             clients,
             prepared: HashMap::new(),
-        }
+        };
+        twin.begin().await;
+        twin
     }
 }
 
@@ -109,6 +111,9 @@ impl Twin<'_> {
             return Outcome::Lost;
         }
         let theirs = self.send_on(1, text).await;
+        if text == "\\reset" || text.starts_with("\\change_user") {
+            self.begin().await;
+        }
         // A value that stands in for a call is of the same type, but not of the same width.
         let has_stand_in = text.contains("ROW_COUNT") || text.contains("FOUND_ROWS");
         // MySQL repeats there the count of the statement before.
@@ -133,6 +138,14 @@ impl Twin<'_> {
                 ours.get(at),
                 theirs.get(at)
             )),
+        }
+    }
+
+    /// The proxy has work of its own after the OK to a login or a reset. This waits for that, and
+    /// gives `ROW_COUNT()` and `FOUND_ROWS()` their first defined values.
+    async fn begin(&mut self) {
+        for client in &mut self.clients {
+            assert_eq!(client.value("SELECT 1").await, "1");
         }
     }
 
