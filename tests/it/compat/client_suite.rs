@@ -8,8 +8,12 @@ use crate::support::*;
 
 const SUITE: &str = "mariadb-client-test";
 const CASE_DEADLINE: Duration = Duration::from_secs(60);
+const OLD_NONCE: &str =
+    "its client answers a change of user with the nonce of its first connection";
 /// The cases that can tell that their session has moved, each with the reason.
-const SEE_A_MOVE: [(&str, &str); 2] = [
+const SEE_A_MOVE: [(&str, &str); 4] = [
+    ("test_change_user", OLD_NONCE),
+    ("test_bug31669", OLD_NONCE),
     (
         "test_bug36004",
         "it reads @@warning_count, which a move loses",

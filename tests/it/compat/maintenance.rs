@@ -47,11 +47,19 @@ async fn rig(flavor: Flavor) -> (Db, Proxy, User) {
     (db, proxy, user)
 }
 
+/// The server's id for a session, which is another if connections are shared, and 0 while it is parked.
+async fn thread(proxy: &Proxy, report: &Pending) -> u32 {
+    let sessions = proxy.wlm("wlm list_session").await;
+    let session = sessions.find("id", &report.id.to_string());
+    let thread = session.and_then(|it| it.get("server_thread"));
+    thread.map_or(0, |it| it.parse().unwrap())
+}
+
 /// A report that takes the slot of `batch` until it is killed.
 async fn fill_group(db: &Db, proxy: &Proxy) -> Pending {
     let report = proxy.connect(&db.bi).await.start(REPORT);
     eventually("the report to run", async || {
-        db.running(report.id).await.is_some()
+        db.running(thread(proxy, &report).await).await.is_some()
     })
     .await;
     report
@@ -152,12 +160,14 @@ async fn mydumper_gives_back_its_lock_while_its_group_stays_full(flavor: Flavor)
     queued(1).await;
     let second = proxy.connect(&db.bi).await.start(REPORT);
     queued(2).await;
-    db.run(&format!("KILL QUERY {}", first.id)).await;
+    db.run(&format!("KILL QUERY {}", thread(&proxy, &first).await))
+        .await;
     let unlocking = dump.tool.try_logged("unlocking tables").await;
     assert!(unlocking.is_some(), "{}", dump.tool.log());
-    assert!(db.running(second.id).await.is_some());
+    assert!(db.running(thread(&proxy, &second).await).await.is_some());
     assert!(batch(&proxy, "overdrafts").await > 0);
-    db.run(&format!("KILL QUERY {}", second.id)).await;
+    db.run(&format!("KILL QUERY {}", thread(&proxy, &second).await))
+        .await;
     let proxied = dump.finish(&db).await;
     println!("{flavor:?}: writes stopped for {direct:.0?} directly, {proxied:.0?} in a full group");
 }
