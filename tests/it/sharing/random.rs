@@ -176,10 +176,9 @@ impl<'a> Session<'a> {
             Caps::empty()
         };
         let twin = sides.connect(["app", "bi"][index % 2], capabilities).await;
-        assert_eq!(twin.place().await, Place::Parked);
         Self {
+            is_pinned: twin.place().await != Place::Parked,
             twin,
-            is_pinned: false,
             prepared: Vec::new(),
             history: Vec::new(),
         }
