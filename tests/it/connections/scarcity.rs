@@ -43,7 +43,7 @@ async fn idle_sessions_make_room_for_checkout_and_for_clients_that_go_round(flav
     .await;
 }
 
-/// One client in a hundred reads without a pause, while the others log in and then read once.
+/// One client in a hundred always has a statement of 200 ms under way, while the others log in and then read once.
 async fn a_crowd_fits_on_a_server_with_default_settings(flavor: Flavor) {
     let clients = std::env::var("WLM_TEST_CLIENTS").map_or(500, |it| it.parse().unwrap());
     let files = rlimit::increase_nofile_limit(u64::MAX).unwrap();
@@ -58,7 +58,7 @@ async fn a_crowd_fits_on_a_server_with_default_settings(flavor: Flavor) {
                 let mut times = Vec::new();
                 while !is_over.load(Relaxed) {
                     let sent = Instant::now();
-                    assert_eq!(session.value(READ).await, "7");
+                    assert_eq!(session.value("SELECT a + SLEEP(0.2) FROM t").await, "7");
                     times.push(sent.elapsed());
                 }
                 times
