@@ -152,7 +152,10 @@ impl ServerPool {
                 return grant.for_new_connection().await;
             }
             let (mut ledger, now) = (self.ledger.lock(), Instant::now());
-            let is_due = !waits || now >= latest || ledger.stuck_for(now) >= LOGIN_PATIENCE;
+            // With sharing, a stall must not send all that wait into a server that will refuse them.
+            let is_worth_a_try = self.sharing().is_none() || ledger.has_server_room();
+            let is_stuck = ledger.stuck_for(now) >= LOGIN_PATIENCE;
+            let is_due = !waits || now >= latest || (is_stuck && is_worth_a_try);
             if is_due && ledger.may_try_anyway() {
                 granted.close();
                 ledger.forget_waiters(oneshot::Sender::is_closed);

@@ -156,6 +156,11 @@ impl<Connection, Waiter> Ledger<Connection, Waiter> {
         self.configured.is_none_or(|most| self.open() < most)
     }
 
+    /// Whether the server, as last counted, would take one more.
+    pub fn has_server_room(&self) -> bool {
+        self.count.is_none_or(|it| self.open() + 1 < it.room())
+    }
+
     pub fn demand(&self) -> Demand {
         let Bounds { target, work, open } = self.bounds();
         let [logins, resumes] = self.waiting.each_ref().map(VecDeque::len);

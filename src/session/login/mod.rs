@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use opensrv_mysql::ErrorKind;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 pub use self::account::Account;
 pub use self::identity::{change_user, confirm_database};
@@ -28,7 +28,7 @@ use super::connections::Connections;
 use super::files::FileLimit;
 use super::shared::Shared;
 use super::state::{Origin, SessionState};
-use crate::backend::{Authentication, Dialled};
+use crate::backend::{Authentication, Dialled, ErrorReply};
 use crate::config::{Limits, Settings};
 use crate::net::{Fault, PacketStream, Party, Stream};
 use crate::notation::excerpt;
@@ -40,6 +40,12 @@ use crate::workload::Client;
 /// The server's `connect_timeout` has the same default as our time to log in. Ours must run out
 /// first, so that the handshake can still be ended cleanly.
 const HEAD_START: Duration = Duration::from_millis(250);
+
+const REDIAL_PAUSES: [Duration; 3] = [
+    Duration::from_millis(20),
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+];
 
 /// As much as is known of a client, for the log.
 pub struct Applicant {
@@ -113,7 +119,7 @@ pub async fn open(
         deadline,
         Party::Server,
         limits,
-        shared.backend.dial(peer, local, limits),
+        dial(shared, (peer, local), limits),
     )
     .await;
     let (mut server, greeting) = match dialled {
@@ -195,6 +201,31 @@ pub async fn open(
         passport,
         place,
     }))
+}
+
+/// With sharing the proxy has made room, but MySQL counts a connection for a moment after it has closed it.
+async fn dial(
+    shared: &Shared,
+    (peer, local): (SocketAddr, SocketAddr),
+    limits: &Limits,
+) -> Result<Dialled, Fault> {
+    let is_shared = shared.pools.primary.sharing().is_some();
+    let is_full = |packet: &[u8]| {
+        ErrorReply::parse(packet).is_some_and(|it| it.code == ErrorKind::ER_CON_COUNT_ERROR as u16)
+    };
+    let mut pauses = REDIAL_PAUSES.into_iter();
+    loop {
+        match shared.backend.dial(peer, local, limits).await? {
+            Dialled::TurnedAway(packet)
+                if is_shared
+                    && is_full(&packet)
+                    && let Some(pause) = pauses.next() =>
+            {
+                sleep(pause).await
+            }
+            dialled => return Ok(dialled),
+        }
+    }
 }
 
 fn take_places(shared: &Shared, limits: &Limits) -> Result<(Share, Share), Fault> {

@@ -195,6 +195,24 @@ async fn slots_and_connections_do_not_wait_for_each_other(db: Db) {
     assert_eq!(db.value("SELECT COUNT(*) FROM orders").await, "2");
 }
 
+/// Clients that stall in their logins have every connection, and the server has room for only a few more.
+async fn logins_outwait_a_stall_rather_than_overrun_the_server(flavor: Flavor) {
+    on_server_of(80, flavor, async |db| {
+        let proxy = sharing(db)
+            .config("[limits]\nlogin_time = '60s'")
+            .start()
+            .await;
+        let mut observer = Observer::of(&proxy).await;
+        let mut stalled = Vec::new();
+        while stalled.len() < observer.status("own_server_connections_limit").await {
+            stalled.push(Raw::dial(proxy.address).await.unwrap());
+        }
+        join_all((0..8).map(|_| proxy.connect(&db.app))).await;
+        assert_eq!(observer.status("logins_refused_for_connections").await, 0);
+    })
+    .await;
+}
+
 async fn a_login_past_server_connections_is_told_why(db: Db) {
     let proxy = sharing_at_most(&db, 1)
         .config("[limits]\nlogin_time = '3s'")
@@ -220,4 +238,7 @@ on_each_server!(
     transactions_that_pin_every_connection_give_a_clear_timeout,
     slots_and_connections_do_not_wait_for_each_other,
 );
-on_mariadb!(a_login_past_server_connections_is_told_why);
+on_mariadb!(
+    logins_outwait_a_stall_rather_than_overrun_the_server,
+    a_login_past_server_connections_is_told_why
+);
