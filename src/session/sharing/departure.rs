@@ -100,7 +100,7 @@ async fn make_ready(
         ..
     }) = text
     {
-        departure.kill = Kill::aim(mover, wait, id, query_only).await?;
+        departure.kill = Box::pin(Kill::aim(mover, wait, id, query_only)).await?;
         if let Some(kill) = &departure.kill {
             departure.request = with_sql(mover, request, |_| Some(kill.sql.clone().into_bytes()))
                 .unwrap_or(departure.request);
@@ -121,22 +121,19 @@ async fn make_ready(
         return Ok((departure, None));
     }
     if let Some(replica) = mover.replica().cloned() {
-        stay_read_only(mover, statements).await?;
+        if mover.movable.trail.counters.may_be_writable {
+            Box::pin(stay_read_only(mover, statements)).await?;
+        }
         replica.running.fetch_add(1, Relaxed);
         replica.started.fetch_add(1, Relaxed);
         departure._load = Some(ReplicaLoad(replica));
     }
     if statements.iter().any(changes_syntax) {
-        keep_syntax(
-            mover,
-            statements
-                .iter()
-                .any(|it| matches!(it.effect, Effect::DropDatabase(_))),
-        )
-        .await?;
+        let drops = |it: &ParsedStatement| matches!(it.effect, Effect::DropDatabase(_));
+        Box::pin(keep_syntax(mover, statements.iter().any(drops))).await?;
     }
     if let Some(id) = prepared {
-        let server_id = prepare_again(mover, id).await?;
+        let server_id = Box::pin(prepare_again(mover, id)).await?;
         let capabilities = mover.connections.capabilities();
         if let Some(statement) = mover.prepared.get(id) {
             statement
@@ -161,7 +158,7 @@ async fn stay_read_only(mover: &mut Mover<'_>, statements: &[ParsedStatement]) -
         shape.session.intersects(SessionUse::LEFTOVERS) && shape.class != Class::Work
     };
     let (server, movable) = (&mut mover.connections.server, &mut *mover.movable);
-    if !movable.trail.counters.may_be_writable || statements.iter().all(only_reads_leftovers) {
+    if statements.iter().all(only_reads_leftovers) {
         return Ok(());
     }
     if statements
@@ -207,6 +204,11 @@ fn fill_in_values(
         });
         let id = format!("CAST({} AS UNSIGNED)", mover.movable.passport.id);
         if !(is_bare && replace(mover, "CONNECTION_ID", id)) {
+            // A KILL of a replica's id would go to the primary, and hit another session.
+            if mover.replica().is_some() {
+                let why = "ask for CONNECTION_ID() in a SELECT of its own, as text";
+                return Err(Refusal::NotOnReplica(why.into()));
+            }
             mover.movable.trail.pin(Pin::ConnectionId);
         }
     }

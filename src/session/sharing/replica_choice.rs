@@ -111,7 +111,7 @@ impl ReplicaChoice<'_, '_> {
         };
         let among = |it: &Replica| among(it) && self.is_candidate(it);
         let replicas = &self.mover.shared.pools.replicas;
-        replicas.catch_up(since, among, CATCH_UP).await
+        Box::pin(replicas.catch_up(since, among, CATCH_UP)).await
     }
 
     fn least_loaded(&self, among: impl Fn(&Arc<ServerPool>) -> bool) -> Option<Arc<ServerPool>> {

@@ -1,4 +1,5 @@
-//! Takes a session to the server on which its query is to run.
+//! Takes a session to the server on which its query is to run. Moves are boxed, so that a session
+//! which stays does not pay for their state.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use super::replica_choice::{ReplicaChoice, least_freshness};
 use super::wait::{Halt, Wait};
 use crate::admission::{Itinerary, ParsedStatement, Refusal};
 use crate::groups::{ReplicaPolicy, Route};
+use crate::net::Fault;
 use crate::pool::{Detour, Pin, ResumeError, ServerPool, names_base_tables};
 use crate::sql::{Class, Effect, SessionUse};
 use crate::wire::Status;
@@ -50,7 +52,7 @@ impl<'b> Router<'_, 'b> {
                 self.check_read_only().await?;
                 let reads = self.is_work() || self.mover.state.in_transaction();
                 let heeds_lag = reads || of_snapshot.is_some();
-                self.insist_on_replica(policy, heeds_lag).await?;
+                Box::pin(self.insist_on_replica(policy, heeds_lag)).await?;
                 self.mover.movable.travel().is_lag_judged = heeds_lag;
                 return Ok(None);
             }
@@ -61,7 +63,7 @@ impl<'b> Router<'_, 'b> {
             _ => None,
         };
         self.wait_its_turn().await?;
-        self.mover.go_to_primary(self.wait, false).await?;
+        Box::pin(self.mover.go_to_primary(self.wait, false)).await?;
         Ok(detour)
     }
 
@@ -103,7 +105,7 @@ impl<'b> Router<'_, 'b> {
             .mover
             .replica()
             .is_some_and(|it| it.was_replaced_since(opened()))
-            && let Err(pin) = self.mover.park(Reason::OwnStatement).await?
+            && let Err(pin) = self.park(Reason::OwnStatement).await?
         {
             let to = "another server";
             return Err(Refusal::CannotMove { to, pin }.into());
@@ -125,7 +127,7 @@ impl<'b> Router<'_, 'b> {
                 .as_ref()
                 .is_some_and(|it| it.is_over_work_bound())
         {
-            let _ = self.mover.park(Reason::Others).await?;
+            let _ = self.park(Reason::Others).await?;
         }
         Ok(())
     }
@@ -213,7 +215,7 @@ impl<'b> Router<'_, 'b> {
             .pool()
             .is_none_or(|it| !Arc::ptr_eq(it, &replica))
         {
-            if let Err(pin) = self.mover.park(Reason::OwnStatement).await? {
+            if let Err(pin) = self.park(Reason::OwnStatement).await? {
                 return Ok(Some(Detour::Pinned(pin)));
             }
             if self.resume_on(&replica, Some(CONNECT)).await?.is_err() {
@@ -277,7 +279,7 @@ impl<'b> Router<'_, 'b> {
                         }
                         // Its transaction must not keep a snapshot that is too old.
                         if self.mover.movable.has_only_opened() {
-                            let _ = self.mover.park(Reason::OwnStatement).await?;
+                            let _ = self.park(Reason::OwnStatement).await?;
                         }
                     }
                     Err(error) => {
@@ -320,15 +322,16 @@ impl<'b> Router<'_, 'b> {
         }
     }
 
+    async fn park(&mut self, reason: Reason) -> Result<Result<(), Pin>, Fault> {
+        Box::pin(self.mover.park(reason)).await
+    }
+
     async fn resume_on(
         &mut self,
         pool: &Arc<ServerPool>,
         patience: Option<Duration>,
     ) -> Result<Result<(), ResumeError>, Halt> {
-        let outcome = self
-            .mover
-            .resume_on(pool, self.wait, false, patience)
-            .await?;
+        let outcome = Box::pin(self.mover.resume_on(pool, self.wait, false, patience)).await?;
         match (&outcome, &pool.replica) {
             (Err(ResumeError::AccountBusy(_)), _) => pool.park_one_of(&self.mover.movable.passport),
             (Err(ResumeError::Unavailable(_)), Some(replica)) if pool.usage().waiting == 0 => {

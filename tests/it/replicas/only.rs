@@ -59,6 +59,13 @@ async fn whole_transactions_views_and_functions_run_on_the_replica(cluster: Clus
         .await
         .unwrap();
     assert_eq!(name.unwrap(), "r1!");
+    // A KILL of the replica's own id would hit another session on the primary.
+    assert_eq!(
+        bi.value("SELECT CONNECTION_ID()").await,
+        bi.id().to_string()
+    );
+    let error = bi.error("SELECT CONNECTION_ID(), name FROM place").await;
+    assert!(error.message.contains("SELECT of its own"), "{error}");
 
     a_begin_takes_its_server_from_the_next_statement(&cluster, &proxy).await;
     a_session_that_cannot_move_is_told_why(&cluster, &proxy).await;
