@@ -8,6 +8,7 @@
 //! | `lifecycle` | The pure core: queued, running, cancelling, done |
 //! | `registry` | What each session shares of that with the drivers below |
 //! | `session`, `permit` | A session's own way in, and the guard for its slot |
+//! | `connecting` | The way from a slot to a server connection |
 //! | `session_caps` | `max_connections`, and the guard for a session's place under it |
 //! | `victims` | A client's KILL QUERY of a waiter |
 //! | `attachment`, `link` | Which server thread a session has, and how it changes that |
@@ -38,6 +39,7 @@ mod attachment;
 mod awaited;
 mod cancel_report;
 mod canceller;
+mod connecting;
 mod demoter;
 mod demotion;
 mod explain;
@@ -79,12 +81,13 @@ mod watchdog;
 
 pub use attachment::SessionThread;
 pub use cancel_report::{CancelReport, Mark, ReportPlace};
+pub use connecting::Itinerary;
 pub use explain::Explanation;
 pub use holdings::{Held, Holdings, StatementOutcome};
 pub use lifecycle::{Clearance, Directive, LiveState, Safety, Stopped};
 pub use link::{KillPlace, KillTarget, SessionLink};
 pub use parser::{PreparedSql, QueryContent, QueryParser};
-pub use permit::{Itinerary, Permit, ReplyEnd};
+pub use permit::{Permit, ReplyEnd};
 pub use refusal::Refusal;
 pub use service::{Admission, Load, Mobility};
 pub use session::{AdmitRequest, Aftermath, SessionHandle};

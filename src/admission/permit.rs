@@ -7,8 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::abandonment::note_abandoned;
 use super::cancel_report::{CancelReport, Mark};
 use super::holdings::Held;
@@ -21,9 +19,7 @@ use super::registry::SessionEntry;
 use super::session::{AdmitRequest, Aftermath, SessionHandle};
 use super::statement::ParsedStatement;
 use super::victims::Victims;
-use crate::groups::Route;
 use crate::groups::protection::Timing;
-use crate::pool::Detour;
 use crate::sql::{Effect, SessionUse};
 use crate::wire::Ending;
 use crate::workload::Syntax;
@@ -33,20 +29,10 @@ const INTERRUPTED: u16 = 1317;
 
 /// A query that waits or runs.
 pub struct Permit<'a> {
-    session: &'a mut SessionHandle,
+    pub(super) session: &'a mut SessionHandle,
     /// While it waits.
-    turn: Option<Turn>,
+    pub(super) turn: Option<Turn>,
     victims: Victims,
-}
-
-/// What it takes to find a query its connection.
-pub struct Itinerary {
-    pub statements: SmallVec<ParsedStatement, 1>,
-    /// The group that says on which replicas it may run.
-    pub replica_route: Option<Route>,
-    pub arrived: Instant,
-    /// How long it may wait in all.
-    pub patience: Duration,
 }
 
 /// How the server's reply ended.
@@ -143,78 +129,6 @@ impl<'a> Permit<'a> {
     /// Whether its group names replicas.
     pub fn may_use_replicas(&self) -> bool {
         self.session.may_use_replicas
-    }
-
-    /// The query has its slot, and is not yet on its way. Until [`Self::connect`] it counts as a waiter.
-    pub fn await_connection(&self) -> Itinerary {
-        let mut status = self.session.entry.status.lock();
-        status.lifecycle.await_connection();
-        let tree = &self.session.admission.policy.load().tree;
-        let query = status.query.as_deref();
-        Itinerary {
-            statements: query
-                .iter()
-                .flat_map(|it| &it.statements)
-                .cloned()
-                .collect(),
-            replica_route: query.and_then(|it| it.replica_route().cloned()),
-            arrived: status.lifecycle.since(),
-            patience: query.map_or(tree.queue_time(None), |it| it.limits.patience(tree)),
-        }
-    }
-
-    /// For operators.
-    pub fn note_wait(&self, what: &'static str) {
-        self.session
-            .entry
-            .status
-            .lock()
-            .query
-            .iter_mut()
-            .for_each(|it| it.awaits = Some(what));
-    }
-
-    /// Why it must not run after all. The session is woken when there is a reason.
-    pub fn refusal(&self) -> Option<Box<Refusal>> {
-        self.session
-            .entry
-            .status
-            .lock()
-            .lifecycle
-            .refusal()
-            .cloned()
-            .map(Box::new)
-    }
-
-    /// For a query that awaits its connection. An earlier reason stands.
-    pub fn refuse(&self, refusal: Box<Refusal>) -> Box<Refusal> {
-        let SessionHandle {
-            admission, entry, ..
-        } = &*self.session;
-        admission
-            .canceller
-            .stop(entry, &mut entry.status.lock(), &refusal);
-        self.refusal().unwrap_or(refusal)
-    }
-
-    /// Its slot is for a replica, which it cannot use. It may then be queued again.
-    pub fn requeue(&mut self, detour: Detour) -> Result<(), Box<Refusal>> {
-        self.turn = self.session.requeue(detour)?;
-        Ok(())
-    }
-
-    /// It is about to be sent.
-    pub fn connect(&self, detour: Option<Detour>) -> Result<(), Box<Refusal>> {
-        let mut status = self.session.entry.status.lock();
-        status.lifecycle.connect(Instant::now());
-        if let Some(query) = &mut status.query {
-            query.awaits = None;
-            query.detour = detour.map(Box::new).or(query.detour.take());
-        }
-        status
-            .lifecycle
-            .refusal()
-            .map_or(Ok(()), |it| Err(Box::new(it.clone())))
     }
 
     /// The size of the reply so far.

@@ -15,17 +15,14 @@ use super::judge::Judge;
 use super::last_statement::blank_pattern;
 use super::lifecycle::{Arrival, Clearance};
 use super::link::SessionLink;
-use super::protection::Handover;
 use super::query::{EffectiveLimits, Query};
 use super::queues::Turn;
 use super::refusal::Refusal;
 use super::registry::{End, SessionEntry, SessionStatus};
 use super::service::Admission;
-use super::siting::Reach;
 use super::statement::ParsedStatement;
 use crate::groups::{self, Claim, QueueRefusal, Ticket};
 use crate::net::{Fault, Party};
-use crate::pool::Detour;
 use crate::sql::Priority;
 use crate::workload::Client;
 
@@ -217,51 +214,6 @@ impl SessionHandle {
         Ok(turn)
     }
 
-    /// For a query that has a slot for a replica and must run on the primary: it waits for one there.
-    pub(super) fn requeue(&mut self, detour: Detour) -> Result<Option<Turn>, Box<Refusal>> {
-        let Admission {
-            protection,
-            queues,
-            canceller,
-            ..
-        } = &*self.admission;
-        let (now, tree) = (Instant::now(), &self.admission.policy.load().tree);
-        let status = &mut *self.entry.status.lock();
-        let mut turn = None;
-        if status.lifecycle.is_connecting()
-            && let Some(query) = &mut status.query
-        {
-            query.placement.reach = Some(Box::new(match detour {
-                Detour::Stale => Reach::FreshAsOf(now),
-                detour => Reach::Primary(detour),
-            }));
-            protection.hand_over(query, Handover::Lane, &self.entry, &self.client, tree);
-            query.limits = EffectiveLimits::of(&query.routings);
-            let left = query.limits.patience(tree);
-            let left = left.saturating_sub(now - status.lifecycle.since());
-            let arrival = query.limits.route.as_ref().map(|route| {
-                let slot_request = groups::SlotRequest {
-                    route,
-                    priority: query.limits.priority,
-                    queue_timeout: Some(left),
-                    claim: self.claim(self.published.held, query),
-                };
-                self.ask_for_slot(now, slot_request, None, &mut turn)
-            });
-            self.may_use_replicas = query.replica_route().is_some();
-            match arrival.unwrap_or(Ok(Arrival::Run(None))) {
-                Ok(arrival) => {
-                    if let Some(old) = status.lifecycle.requeue(now, arrival) {
-                        queues.release(now, old, Duration::ZERO);
-                    }
-                }
-                Err(why) => canceller.stop(&self.entry, status, &Refusal::Queue(why)),
-            }
-        }
-        let refusal = status.lifecycle.refusal();
-        refusal.map_or(Ok(turn), |it| Err(Box::new(it.clone())))
-    }
-
     /// Judging can be slow, so it is done outside the session's lock.
     fn route(
         &mut self,
@@ -288,7 +240,7 @@ impl SessionHandle {
     }
 
     /// Where the server's lock waits cannot be seen, a holder must be taken to be awaited.
-    fn claim(&self, held: Held, query: &Query) -> Claim {
+    pub(super) fn claim(&self, held: Held, query: &Query) -> Claim {
         if !held.is_holder() {
             Claim::None
         } else if query.is_short() {
@@ -300,7 +252,7 @@ impl SessionHandle {
         }
     }
 
-    fn ask_for_slot(
+    pub(super) fn ask_for_slot(
         &self,
         now: Instant,
         slot_request: groups::SlotRequest,
