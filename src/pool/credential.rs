@@ -102,6 +102,10 @@ impl Credential {
         turn.is_some_and(|refused| refused.is_some())
     }
 
+    pub fn proof(&self, nonce: &[u8]) -> Option<Vec<u8>> {
+        self.secret()?.expose().proof(self.plugin, nonce)
+    }
+
     pub(super) fn secret(&self) -> Option<Arc<LockedSecret>> {
         self.secret.load_full()
     }

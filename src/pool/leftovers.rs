@@ -56,7 +56,18 @@ impl Leftovers {
             };
         }
         match has_warnings {
-            Some(false) => _ = self.warnings.take_if(|_| !keeps_warnings(shape, flavor)),
+            Some(false) if self.warnings.is_none() || keeps_warnings(shape, flavor) => {}
+            // Only the server knows whether stored code has used a table.
+            Some(false)
+                if flavor == Flavor::MariaDb
+                    && shape.tables.is_empty()
+                    && shape.kind != Kind::Show =>
+            {
+                if !self.has_warnings_on_server() {
+                    self.warnings = Some(Recall::Lost);
+                }
+            }
+            Some(false) => self.warnings = None,
             None if !self.has_warnings_on_server() && keeps_warnings(shape, flavor) => {
                 self.warnings = Some(Recall::Lost);
             }

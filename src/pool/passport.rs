@@ -17,6 +17,8 @@ pub struct Passport {
     /// The client's address, and the proxy's that it has reached.
     pub ends: (SocketAddr, SocketAddr),
     pub is_encrypted: bool,
+    /// The one that its client answered at login.
+    pub nonce: [u8; 20],
 }
 
 impl Passport {

@@ -63,7 +63,7 @@ impl Vault {
 }
 
 impl AccountRecord {
-    /// The credential that gives this proof. Call it only for a login that the server has accepted.
+    /// The credential that gives this proof. That is no login: only the server accepts one.
     pub fn recognize(
         &self,
         address: Option<IpAddr>,
@@ -76,7 +76,7 @@ impl AccountRecord {
         })
     }
 
-    /// Likewise only for an accepted login.
+    /// Only for a login that the server has accepted.
     pub fn learn(
         &self,
         address: Option<IpAddr>,

@@ -39,7 +39,7 @@ impl<T> Scheduler<T> {
     pub(super) fn create(&mut self, route: Route, parent: Option<usize>) -> usize {
         let mut instance = Instance::new(route, parent);
         instance.replica_lag = self.replica_lag;
-        instance.lacks_replica = self.replica_wait.holds(instance.route.declared());
+        instance.lacks_replica = self.without_replica.contains(instance.route.declared());
         // The route may come from an earlier tree.
         instance.configure(self.tree.group(instance.route.declared()), self.now);
         self.template_instances += usize::from(instance.group.is_template);

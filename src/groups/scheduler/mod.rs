@@ -36,7 +36,6 @@ use self::instance::Instance;
 pub use self::overtaking::Abandoned;
 use self::queue::Position;
 pub use self::refusal::{Blocker, Limit, QueueRefusal};
-use self::replica_wait::ReplicaWait;
 use self::reviews::{Reviews, Standing};
 pub use self::status::{GroupStatus, GroupTotals};
 use super::{Route, Tree};
@@ -109,7 +108,10 @@ pub struct Scheduler<T> {
     paused: bool,
     /// The worst replica's, as last told.
     replica_lag: Duration,
-    replica_wait: ReplicaWait,
+    /// The declared paths of the `replica_only` leaves that have no fresh replica.
+    without_replica: Vec<Arc<str>>,
+    /// The waiters that do not wait for one, oldest first. Some may be spent.
+    passing: Vec<Ticket>,
     /// The latest time it was told. Callers read the clock before they take the lock.
     now: Instant,
     random: fastrand::Rng,
@@ -170,7 +172,8 @@ impl<T> Scheduler<T> {
         let mut scheduler = Self {
             paused: false,
             replica_lag: Duration::ZERO,
-            replica_wait: ReplicaWait::default(),
+            without_replica: Vec::new(),
+            passing: Vec::new(),
             now,
             random: fastrand::Rng::with_seed(seed),
             serial: 0,

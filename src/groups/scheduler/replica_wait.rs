@@ -6,28 +6,14 @@ use std::time::Instant;
 
 use super::{Limit, Scheduler, Ticket, Woken};
 
-#[derive(Debug, Default)]
-pub(super) struct ReplicaWait {
-    /// The declared paths of the leaves that are held.
-    groups: Vec<Arc<str>>,
-    /// The waiters that pass, oldest first. Some may be spent.
-    passing: Vec<Ticket>,
-}
-
-impl ReplicaWait {
-    pub fn holds(&self, declared: &Arc<str>) -> bool {
-        self.groups.contains(declared)
-    }
-}
-
 impl<T> Scheduler<T> {
     /// These leaves, by their declared paths, have no room until the next call.
     pub fn set_without_replica(&mut self, now: Instant, groups: Vec<Arc<str>>, out: &mut Woken<T>) {
         self.advance(now, out);
-        self.replica_wait.groups = groups;
+        self.without_replica = groups;
         let mut changed = Vec::new();
         for (index, instance) in &mut self.instances {
-            let is_held = self.replica_wait.holds(instance.route.declared());
+            let is_held = self.without_replica.contains(instance.route.declared());
             if std::mem::replace(&mut instance.lacks_replica, is_held) != is_held {
                 changed.push(index);
             }
@@ -46,17 +32,17 @@ impl<T> Scheduler<T> {
     }
 
     pub(super) fn let_pass(&mut self, ticket: Ticket) {
-        let mut passing = std::mem::take(&mut self.replica_wait.passing);
+        let mut passing = std::mem::take(&mut self.passing);
         passing.retain(|it| self.waiting(*it).is_some());
         passing.push(ticket);
-        self.replica_wait.passing = passing;
+        self.passing = passing;
     }
 
     pub(super) fn start_passing(&mut self, out: &mut Woken<T>) {
-        if self.replica_wait.groups.is_empty() {
+        if self.without_replica.is_empty() {
             return;
         }
-        let mut passing = std::mem::take(&mut self.replica_wait.passing);
+        let mut passing = std::mem::take(&mut self.passing);
         passing.retain(|ticket| {
             let Some(instance) = self.waiting(*ticket).map(|it| it.instance) else {
                 return false;
@@ -67,6 +53,6 @@ impl<T> Scheduler<T> {
             }
             !starts
         });
-        self.replica_wait.passing = passing;
+        self.passing = passing;
     }
 }

@@ -22,6 +22,7 @@ fn session(vault: &Vault, user: &str) -> Session {
         credential: Ok(credential.unwrap()),
         ends: (end, end),
         is_encrypted: false,
+        nonce: [0; 20],
     };
     let state = SavedState {
         wait_timeout: Duration::from_secs(600),

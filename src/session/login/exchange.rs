@@ -236,11 +236,8 @@ impl Exchange<'_> {
                 ));
             }
 
-            let answer = Zeroizing::new(self.ask_client(&packet).await?);
+            let mut answer = Zeroizing::new(self.ask_client(&packet).await?);
             let is_empty = matches!(answer[..], [] | [0]);
-            // A client that has the server's key already cannot be given ours.
-            let can_learn = self.learning.is_some()
-                && (self.client.encrypted || **answer == *plugin.key_request());
             if let Some(learning) = &mut self.learning
                 && packet.first() == Some(&0xFE)
             {
@@ -249,8 +246,15 @@ impl Exchange<'_> {
                 } else {
                     answer.to_vec()
                 };
+                if let Some(proof) = learning.translate(&self.server, &self.shared.backend).await {
+                    learning.proof.clone_from(&proof);
+                    answer = proof.into();
+                }
             }
-            if asks_for_password && (can_learn || self.security_differs(plugin)) && !is_empty {
+            if asks_for_password
+                && !is_empty
+                && (self.security_differs(plugin) || self.can_learn(&answer, plugin).await)
+            {
                 let password = self.clear_password(answer, plugin).await?;
                 self.learning
                     .iter_mut()
@@ -261,6 +265,16 @@ impl Exchange<'_> {
             }
         }
         Err(Party::Client.fault(format!("the login took over {MAX_ROUNDS} rounds")))
+    }
+
+    /// Whether the proxy is to read this answer to a request for the password. A client that has the
+    /// server's key already cannot be given ours, and one that has had ours may have kept it.
+    async fn can_learn(&self, answer: &[u8], plugin: Plugin) -> bool {
+        let key = &self.shared.resources.password_key;
+        self.learning.is_some()
+            && (self.client.encrypted
+                || answer == plugin.key_request()
+                || key.decrypt(answer, self.server.nonce()).await.is_some())
     }
 
     /// Whether the server has found the password in its cache, and the proxy does not know it. Only a

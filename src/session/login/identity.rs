@@ -203,13 +203,15 @@ pub async fn change_user(
     let before = Arc::clone(&state.client);
 
     let learning = passport.as_ref().map(|(it, _)| {
-        Learning::new(
+        let mut learning = Learning::new(
             &shared.pools.vault,
             &login,
             state.login_collation,
             it.ends,
             &connections.server,
-        )
+        );
+        learning.first_nonce = Some(it.nonce);
+        learning
     });
     let mut exchange = Exchange {
         shared,

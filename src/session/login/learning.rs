@@ -23,6 +23,8 @@ pub struct Learning {
     password: Option<Zeroizing<Vec<u8>>>,
     /// It took a method that the proxy cannot repeat, or several.
     pub is_unrepeatable: bool,
+    /// In a change of user, the nonce of the session's login.
+    pub first_nonce: Option<[u8; 20]>,
 }
 
 pub fn is_repeatable(plugin: Plugin) -> bool {
@@ -52,6 +54,7 @@ impl Learning {
             proof: login.proof().into(),
             password: None,
             is_unrepeatable: !login.capabilities.contains(Capabilities::PLUGIN_AUTH),
+            first_nonce: None,
         })
     }
 
@@ -74,6 +77,28 @@ impl Learning {
             .recognize(self.address, login.plugin(), login.nonce(), &self.proof)
     }
 
+    /// The C clients answer a change of user with the nonce of their login, whatever they are sent.
+    /// This gives the same secret's answer to the present one, if the secret can be told.
+    pub async fn translate(
+        &self,
+        login: &Authentication<'_>,
+        backend: &Backend,
+    ) -> Option<Vec<u8>> {
+        let (first, plugin) = (self.first_nonce?, login.plugin());
+        if first == login.nonce() || self.recognize(login).is_some() {
+            return None;
+        }
+        let known = self.known.as_ref();
+        match known.and_then(|it| it.recognize(self.address, plugin, &first, &self.proof)) {
+            Some(credential) => credential.proof(login.nonce()),
+            None if plugin == Plugin::Native => {
+                let hash = self.native_hash(&self.stored_hashes(backend).await, &first)?;
+                Secret::NativeHash(&hash).proof(plugin, login.nonce())
+            }
+            None => None,
+        }
+    }
+
     /// Only after the server's OK.
     pub async fn conclude(
         mut self: Box<Self>,
@@ -86,6 +111,7 @@ impl Learning {
         let account = vault.account(&self.profile.user);
         self.known = Some(Arc::clone(&account));
         let credential = self.credential(&account, login, backend).await?;
+        let nonce = self.first_nonce.or(login.nonce().try_into().ok());
         let Self { profile, ends, .. } = *self;
         Ok(Passport {
             id,
@@ -94,6 +120,7 @@ impl Learning {
             credential,
             ends,
             is_encrypted,
+            nonce: nonce.unwrap_or_default(),
         })
     }
 
@@ -131,17 +158,18 @@ impl Learning {
             .await?;
         let mut found = self.native_hash(&own.unwrap_or_default(), login.nonce());
         if found.is_none() {
-            let user = hex::encode(&self.profile.user);
-            let rows = backend
-                .ask(format!(
-                    "SELECT authentication_string FROM mysql.user WHERE User = X'{user}'"
-                ))
-                .await;
-            found = self.native_hash(&rows.unwrap_or_default().concat().concat(), login.nonce());
+            found = self.native_hash(&self.stored_hashes(backend).await, login.nonce());
         }
         let learnt =
             found.map(|hash| account.learn(self.address, plugin, Secret::NativeHash(&hash)));
         Ok(learnt.flatten().ok_or(Pin::HashUnknown))
+    }
+
+    /// Empty unless the control account may read them.
+    async fn stored_hashes(&self, backend: &Backend) -> String {
+        let user = hex::encode(&self.profile.user);
+        let sql = format!("SELECT authentication_string FROM mysql.user WHERE User = X'{user}'");
+        backend.ask(sql).await.unwrap_or_default().concat().concat()
     }
 
     /// A stored hash is written as a star and forty digits.

@@ -9,7 +9,7 @@ use crate::support::*;
 const SUITE: &str = "mariadb-client-test";
 const CASE_DEADLINE: Duration = Duration::from_secs(60);
 const OLD_NONCE: &str =
-    "its client answers a change of user with the nonce of its first connection";
+    "it changes to an account that the proxy has never seen, with the nonce of its login";
 /// The cases that can tell that their session has moved, each with the reason.
 const SEE_A_MOVE: [(&str, &str); 4] = [
     ("test_change_user", OLD_NONCE),

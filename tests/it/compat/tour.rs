@@ -200,7 +200,8 @@ async fn samples_tell_a_sleeper_from_a_cpu_hog(db: Db) {
     .await;
     let _waiter = proxy.connect(&db.bi).await.start("SELECT * FROM t");
     assert!(queued(&proxy).await["waits_for"].contains("hard_cpu_limit"));
-    db.run(&format!("KILL QUERY {}", hog.id)).await;
+    let kill = format!("KILL QUERY {}", hog.id);
+    proxy.connect(&db.bi).await.run(&kill).await;
 }
 
 async fn memory_is_sampled_or_its_limit_is_refused(db: Db) {

@@ -141,7 +141,30 @@ async fn a_reload_turns_sharing_on_for_new_sessions(db: Db) {
     assert!(is_closed(&mut older[0]).await);
 }
 
+async fn a_session_that_has_moved_can_change_its_user(db: Db) {
+    let proxy = always_parking(&db).start().await;
+    let mut observer = Observer::of(&proxy).await;
+    // On MySQL this driver keeps the key that it got at its login.
+    let mut conn = proxy.connect(&db.app).await;
+    observer.sees_parked(conn.id()).await;
+    let to_bi = mysql_async::ChangeUserOpts::new()
+        .with_user(Some(db.bi.name.clone()))
+        .with_pass(Some(db.bi.password.clone()));
+    conn.change_user(to_bi).await.unwrap();
+
+    let mut raw = proxy.raw(&db.app).await;
+    let wrong = User::new(&db.bi.name, "wrong");
+    for (user, is_let_in) in [(&db.app, true), (&db.bi, true), (&wrong, false)] {
+        observer.sees_parked(raw.id()).await;
+        let mut login = raw::Login::new(user);
+        login.keeps_nonce = true;
+        let verdict = login.change_user(&mut raw, &db.name).await;
+        assert_eq!(verdict.is_ok(), is_let_in, "{verdict:?}");
+    }
+}
+
 on_each_server!(
+    a_session_that_has_moved_can_change_its_user,
     a_password_change_under_parked_sessions_causes_one_failed_login,
     a_wrong_password_neither_gets_in_nor_spoils_the_learnt_one,
     secrets_reach_no_log_file_or_core_dump,

@@ -65,6 +65,8 @@ pub struct Login {
     pub attributes: Vec<(String, String)>,
     /// Sends the TLS request and the ClientHello in one write.
     pub eager_tls: bool,
+    /// Answers a native login with the greeting's nonce, as the C clients do in a change of user.
+    pub keeps_nonce: bool,
 }
 
 impl Login {
@@ -88,6 +90,7 @@ impl Login {
             plugin: None,
             attributes: Vec::new(),
             eager_tls: false,
+            keeps_nonce: false,
         }
     }
 
@@ -219,7 +222,9 @@ impl Login {
                 [0 | 0xFF, ..] => return received,
                 [0xFE, switch @ ..] => {
                     let (plugin, data) = split_at_nul(switch);
-                    nonce = data[..20].to_vec();
+                    if !(self.keeps_nonce && plugin == "mysql_native_password") {
+                        nonce = data[..20].to_vec();
+                    }
                     self.answer(raw, &plugin, &nonce)
                 }
                 // The server's cache knew the password, and the OK follows unasked.
