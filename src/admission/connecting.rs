@@ -91,7 +91,7 @@ impl Permit<'_> {
         let mut status = self.session.entry.status.lock();
         status.lifecycle.connect(Instant::now());
         if let Some(query) = &mut status.query {
-            query.awaits = None;
+            (query.awaits, query.is_routed) = (None, true);
             query.detour = detour.map(Box::new).or(query.detour.take());
         }
         status

@@ -23,6 +23,8 @@ pub(super) struct Query {
     /// What it waits for once it has its slot.
     pub awaits: Option<&'static str>,
     pub detour: Option<Box<Detour>>,
+    /// Its server has been chosen, if there was a choice.
+    pub is_routed: bool,
 }
 
 /// Where one statement goes, and on what terms.
@@ -135,7 +137,7 @@ impl Query {
         self.routings.shrink_to(1);
         self.limits = EffectiveLimits::default();
         self.placement = Placement::default();
-        self.detour = None;
+        (self.detour, self.is_routed) = (None, false);
     }
 }
 

@@ -89,6 +89,7 @@ impl LiveQuery {
             server: lifecycle
                 .started()
                 .and(entry.thread())
+                .filter(|_| query.is_routed || query.replica_route().is_none())
                 .map(|it| Arc::clone(&it.pool.name)),
             detour: query.detour.as_deref().cloned(),
             idle: None,

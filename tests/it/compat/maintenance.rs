@@ -202,6 +202,10 @@ async fn alter_until_overload(db: &Db, proxy: &Proxy, user: &User) -> Output {
         triggers(db).await == 3
     })
     .await;
+    // For a statement that gets into the queue before that is closed.
+    proxy
+        .wlm("wlm update_group name=batch max_queued_time=3s")
+        .await;
     let _report = fill_group(db, proxy).await;
     proxy.wlm("wlm update_group name=batch max_queued=0").await;
     proxy
